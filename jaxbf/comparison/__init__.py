@@ -1,0 +1,1 @@
+"""Bayes factors, model probabilities and information criteria."""

@@ -1,0 +1,1 @@
+"""Lays work over chunks, threads and devices."""

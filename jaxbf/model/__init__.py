@@ -1,0 +1,1 @@
+"""Models and data, and the target that the estimators see."""

@@ -1,0 +1,38 @@
+"""One code path for NumPy values on the host and for values inside a JAX trace."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is abstract, as under `jax.jit` or `jax.vmap`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """NumPy for concrete values, which need no compilation, and `jax.numpy` for traced ones."""
+    return jnp if is_traced(*trees) else np
+
+
+def log_sum_exp(values: Array, axis: int = -1) -> Array:
+    """log(sum(exp(values))), which is -inf for an empty or all -inf sum."""
+    xp = namespace(values)
+    peak = xp.max(values, axis=axis, keepdims=True, initial=-np.inf)
+    peak = xp.where(xp.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return xp.log(xp.sum(xp.exp(values - peak), axis=axis)) + xp.squeeze(peak, axis)
+
+
+def shares(log_weights: Array, axis: int = -1) -> Array:
+    """Weights that sum to 1 along an axis; NaN where all are zero."""
+    xp = namespace(log_weights)
+    with np.errstate(invalid="ignore"):
+        weights = xp.exp(log_weights - xp.max(log_weights, axis=axis, keepdims=True))
+        return weights / xp.sum(weights, axis=axis, keepdims=True)

@@ -1,0 +1,1 @@
+"""Results, their statuses, and how they print."""

@@ -1,0 +1,103 @@
+"""A marginal likelihood with its error, status and cost."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxbf.numerics.arrays import Array, is_traced, namespace
+from jaxbf.results import formatting
+from jaxbf.results.result import STATIC, Result
+from jaxbf.results.status import Finding, Status
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evidence(Result):
+    """The natural log of a marginal likelihood, for one data set or a batch.
+
+    Build one yourself to use a stored value, or another tool's, in `bayes_factor` or `compare`.
+    """
+
+    log_evidence: Array
+    standard_error: Array = np.nan
+    """Of `log_evidence`: 0 for a closed form, NaN where the method has none."""
+    name: str | None = field(default=None, metadata=STATIC)
+    _: KW_ONLY
+    status: Array = Status.OK
+    finding: Array = Finding.NONE
+    n_evaluations: Array = 0
+    method: str = field(default="given", metadata=STATIC)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    parameters: tuple[str, ...] = field(default=(), metadata=STATIC)
+    """The names of the model's free parameters."""
+    observed: tuple[str, ...] | None = field(default=None, metadata=STATIC)
+    """The data entries that the model explains, if it names them."""
+    fingerprints: dict[str, Array] = field(default_factory=dict)
+    """A checksum of each data entry, so that results for different data are not compared."""
+
+    def __post_init__(self) -> None:
+        xp = namespace(self)
+        value = xp.asarray(self.log_evidence, dtype=float)
+        error = xp.asarray(self.standard_error, dtype=float)
+        if not is_traced(error) and xp is np and np.any(error < 0):
+            raise ValueError(f"standard_error cannot be negative, but it is {error}.")
+        status = xp.asarray(self.status, dtype=int)
+        implied = xp.where(value == -np.inf, int(Status.NO_SUPPORT), int(Status.INVALID_INPUT))
+        fields = {
+            "log_evidence": value,
+            "standard_error": error,
+            "status": xp.where(xp.isfinite(value) | (status >= Status.UNRELIABLE), status, implied),
+            "finding": xp.asarray(self.finding, dtype=int),
+            "n_evaluations": xp.asarray(self.n_evaluations),
+        }
+        for name, array in fields.items():
+            vars(self)[name] = xp.broadcast_to(array, value.shape)[()]
+
+    def sum(self) -> Self:
+        """Pool a batch of independent data sets, each with its own parameters."""
+        if not self.shape:
+            return self
+        xp = namespace(self)
+        worst = self[xp.unravel_index(xp.argmax(self.status), self.shape)]
+        return replace(
+            worst,
+            log_evidence=xp.sum(self.log_evidence),
+            standard_error=xp.sqrt(xp.sum(self.standard_error**2)),
+            n_evaluations=xp.sum(self.n_evaluations),
+            fingerprints=jax.tree.map(lambda each: xp.sum(each, dtype="uint32"), self.fingerprints),
+        )
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Self:
+        """The same values, repeated over a batch of that shape."""
+        xp, rank = namespace(self), len(self.shape)
+        if shape == self.shape:
+            return self
+        return jax.tree.map(lambda leaf: xp.broadcast_to(leaf, shape + np.shape(leaf)[rank:]), self)
+
+    def _explain(self) -> str:
+        status, finding = Status(int(self.status)), Finding(int(self.finding))  # type: ignore[arg-type]
+        if finding.status != status or not finding.template:
+            return super()._explain()
+        seen = {
+            name: formatting.parameters(value) if isinstance(value, dict) else float(value)
+            for name, value in self.diagnostics.items()
+        }
+        return f"{status.name}. {finding.template.format(**seen)}"
+
+    def _title(self) -> str:
+        return f"Log evidence of {self.name or 'the model'}"
+
+    def _columns(self) -> dict[str, Array]:
+        names = "log_evidence", "standard_error", "status", "reliable", "n_evaluations"
+        return {name: getattr(self, name) for name in names}
+
+    def _describe(self) -> str:
+        value = formatting.with_error(float(self.log_evidence), float(self.standard_error))
+        cost = f", {int(self.n_evaluations):,} evaluations" if self.n_evaluations else ""
+        return f"{self._title()}: {value}\nMethod: {self.method}{cost}"
+
+
+def explain(sources: tuple[Evidence, ...]) -> str:
+    """The messages of the troubled evidences that a result is built on."""
+    return "\n".join(f"{each.name or 'Model'}: {each.message}" for each in sources if each.status)

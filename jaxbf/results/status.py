@@ -1,0 +1,138 @@
+"""Whether a result can be trusted, and what to do when it cannot."""
+
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from jaxbf.numerics.arrays import Array, namespace
+
+
+class UnreliableWarning(UserWarning):
+    """A result is imprecise or cannot be trusted. Its `message` says why."""
+
+
+class Status(IntEnum):
+    """The verdict on one data set. Larger is worse; the values are stored and never change."""
+
+    OK = 0
+    APPROXIMATE = 1
+    IMPRECISE = 2
+    UNRELIABLE = 3
+    NAN_LIKELIHOOD = 4
+    NO_SUPPORT = 5
+    INVALID_INPUT = 6
+
+    @property
+    def message(self) -> str:
+        """What this status means and what to do next."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "The estimate passed its diagnostics.",
+    Status.APPROXIMATE: "This is an approximation with no error bar. Use Auto() to get one.",
+    Status.IMPRECISE: "The error is valid but above the tolerance. Allow more evaluations.",
+    Status.UNRELIABLE: "The estimate failed its diagnostics. Do not use it; try Auto().",
+    Status.NAN_LIKELIHOOD: (
+        "The likelihood is NaN or infinite where the posterior has mass. Restrict the prior, or "
+        "return -inf for impossible parameters."
+    ),
+    Status.NO_SUPPORT: (
+        "No point with positive likelihood was found. Check that the model can produce these "
+        "data, or name a possible point with Auto(starts=...)."
+    ),
+    Status.INVALID_INPUT: (
+        "This data set has missing or impossible values. Analyse it alone, outside jit, for an "
+        "error that names them."
+    ),
+}
+
+
+class Finding(IntEnum):
+    """What an estimator saw: a status, with a message to be filled from the diagnostics."""
+
+    status: Status
+    template: str
+
+    def __new__(cls, status: Status, template: str = "") -> Self:
+        finding = int.__new__(cls, len(cls.__members__))
+        finding._value_ = len(cls.__members__)
+        finding.status, finding.template = status, template
+        return finding
+
+    NONE = (Status.OK,)
+    APPROXIMATE = (Status.APPROXIMATE,)
+    NO_SUPPORT = (Status.NO_SUPPORT,)
+    INVALID_INPUT = (Status.INVALID_INPUT,)
+    NAN_LIKELIHOOD = (
+        Status.NAN_LIKELIHOOD,
+        "The likelihood is NaN or infinite at {nan_at}, next to where the posterior has mass. "
+        "Restrict the prior, or return -inf for impossible parameters.",
+    )
+    OVER_TOLERANCE = (
+        Status.IMPRECISE,
+        "The error is valid but above the tolerance, which needs about {evaluations_needed:.2g} "
+        "more evaluations. Raise max_evaluations or the tolerance.",
+    )
+    FEW_DRAWS = (
+        Status.UNRELIABLE,
+        "Too few draws carry the weight (effective sample size {effective_sample_size:.3g}). "
+        "Use more draws, or Auto().",
+    )
+    HEAVY_TAILS = (
+        Status.UNRELIABLE,
+        "The weights have heavy tails (Pareto k {pareto_k:.2f}), so the proposal misses part of "
+        "the posterior. Use Auto(), or reparameterise the model.",
+    )
+    SEVERAL_MODES = (
+        Status.UNRELIABLE,
+        "The posterior has more than one mode, and this method covers only one. Use Auto().",
+    )
+    NO_MODE = (
+        Status.UNRELIABLE,
+        "The search found no smooth, well-curved mode, which this method needs. Use Auto().",
+    )
+    COARSE_GRID = (
+        Status.UNRELIABLE,
+        "The grid is too coarse for this posterior (about {effective_sample_size:.3g} cells carry "
+        "the weight). Use more cells, tighter bounds, or Auto().",
+    )
+    CUT_MASS = (
+        Status.UNRELIABLE,
+        "The posterior has mass at an edge of the grid's bounds. Widen them, or use Auto().",
+    )
+    LOW_PRECISION = (
+        Status.UNRELIABLE,
+        "The precision is too low for this log likelihood: float32 rounding swamps the estimate. "
+        "Use float64, and leave JAX_ENABLE_X64 unset or set it to 1.",
+    )
+    SEARCHES_DISAGREE = (
+        Status.UNRELIABLE,
+        "Independent searches disagree on where the posterior's mass lies, so a mode may be "
+        "missing. Raise max_evaluations, or name likely modes with Auto(starts=...).",
+    )
+    POOR_MIXING = (
+        Status.UNRELIABLE,
+        "The particles did not mix, or independent runs gave very different answers. Use more "
+        "particles or evaluations, or reparameterise the model.",
+    )
+    NO_MAXIMUM = (
+        Status.UNRELIABLE,
+        "The search did not settle on a maximum: the function may be unbounded, or not smooth. "
+        "These are the best values that it found.",
+    )
+
+
+def status_of(finding: Array) -> Array:
+    """The status code of each finding."""
+    return namespace(finding).asarray(np.array([each.status for each in Finding]))[finding]
+
+
+def first_finding(*checks: tuple[Array, Finding]) -> Array:
+    """The finding of the first check that holds, or `Finding.NONE`."""
+    xp = namespace(checks)
+    result = xp.asarray(int(Finding.NONE))
+    for holds, finding in reversed(checks):
+        result = xp.where(holds, int(finding), result)
+    return result
