@@ -1,0 +1,46 @@
+"""Compiled programs, with the compiler settings that suit streamed work."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+CPU_OPTIONS = {
+    # XLA stops at 256-bit vectors unless asked; narrower processors ignore the wish.
+    "xla_cpu_prefer_vector_width": 512,
+    # We run a thread per core, and XLA splitting each small loop again only adds waiting.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
+
+def on_cpu() -> bool:
+    """Whether work runs on the host's cores, and not on an accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+def tracing() -> bool:
+    """Whether the caller is inside `jax.jit`, `jax.vmap` or another transformation."""
+    return get_opaque_trace_state() != _NO_TRACE
+
+
+class Program:
+    """A jitted function. Inside a trace it joins the caller's program, under their settings."""
+
+    def __init__(self, function: Callable, static_argnames: Sequence[str] = ()) -> None:
+        self.function, self.static_argnames = function, static_argnames
+        self._nested = jax.jit(function, static_argnames=static_argnames)
+
+    @cached_property
+    def _compiled(self) -> Callable:
+        options = CPU_OPTIONS if on_cpu() else None
+        return jax.jit(
+            self.function, static_argnames=self.static_argnames, compiler_options=options
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._nested if tracing() else self._compiled)(*args, **kwargs)

@@ -1,0 +1,83 @@
+"""Runs independent tasks on every core or device, with a progress bar when they take long."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar
+
+import jax
+
+from jaxbf.execution.programs import on_cpu, tracing
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+QUIET_SECONDS = 2.0
+_thread = threading.local()
+
+
+def worker_count() -> int:
+    """The cores that this process may use, or its accelerators."""
+    if not on_cpu():
+        return jax.local_device_count()
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    numbers = count()
+
+    def start() -> None:
+        _thread.device = None if on_cpu() else jax.local_devices()[next(numbers)]
+
+    return ThreadPoolExecutor(workers, "jaxbf", initializer=start)
+
+
+def _run(function: Callable[[Any], Outcome], task: Any) -> Outcome:
+    if _thread.device is None:
+        return function(task)
+    with jax.default_device(_thread.device):
+        return function(task)
+
+
+def _in_order(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> Iterator[Outcome]:
+    """Keeps only a few tasks in flight, so that memory is flat and an interrupt is prompt."""
+    workers = worker_count()
+    pending: deque[Future] = deque()
+    try:
+        for task in tasks:
+            pending.append(_pool(workers).submit(_run, function, task))
+            if len(pending) > 4 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
+    """Pass the outcomes on, showing a bar on a terminal once they have taken a while."""
+    start = 0.0
+    for done, outcome in enumerate(outcomes, 1):
+        yield outcome
+        # The first task includes compilation, which says nothing of the rest.
+        start = start or time.monotonic()
+        if done < total and time.monotonic() - start > QUIET_SECONDS:
+            from tqdm import tqdm
+
+            yield from tqdm(outcomes, "jaxbf", total, initial=done, leave=False, disable=None)
+
+
+def map_tasks(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
+    """The function's outcomes, in order. Tasks that are started by a task run in its thread."""
+    if len(tasks) < 2 or tracing() or hasattr(_thread, "device"):
+        return map(function, tasks)
+    outcomes = _in_order(function, tasks) if worker_count() > 1 else map(function, tasks)
+    return with_progress(outcomes, len(tasks))

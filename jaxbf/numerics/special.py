@@ -1,0 +1,82 @@
+"""Elementary functions that vectorise on a CPU, where XLA's own may call libm per element.
+
+They are for values only: their derivatives are not defined.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import lax
+
+from jaxbf.numerics.arrays import Array
+
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ATANH_SERIES = [2 / (2 * power + 1) for power in range(10)]
+_FARTHEST_TAIL = 2.0**-36
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _has_fast_log(x: Array) -> bool:
+    return x.dtype != np.float64 or jax.default_backend() != "cpu"
+
+
+def _log_series(x: Array, x_minus_one: Array | None = None) -> Array:
+    """With x = m 2^e and m near 1, log x = e log 2 + 2 atanh((m - 1) / (m + 1))."""
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    excess = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64) - 1
+    if x_minus_one is not None:
+        excess = jnp.where(exponent == 0, x_minus_one, excess)
+    ratio = excess / (2 + excess)
+    value = exponent.astype(jnp.int32) * np.log(2) + ratio * _polynomial(_ATANH_SERIES, ratio**2)
+    special = jnp.where(x == 0, -np.inf, jnp.where(x > 0, x, np.nan))
+    return jnp.where((x > 0) & (x < np.inf), value, special)
+
+
+@jax.jit
+def log(x: Array) -> Array:
+    """The natural logarithm, to within a few units in the last place."""
+    return jnp.log(x) if _has_fast_log(x) else _log_series(x)
+
+
+@jax.jit
+def log1p(x: Array) -> Array:
+    """log(1 + x), accurate for small x."""
+    return jnp.log1p(x) if _has_fast_log(x) else _log_series(1 + x, x)
+
+
+@cache
+def _quantile_fit(degree: int) -> tuple[list[float], float, float]:
+    """Interpolate ndtri(u) / (2u - 1), which is smooth in sqrt(1 - log(4u(1 - u)))."""
+    top = math.sqrt(1 - math.log(4 * _FARTHEST_TAIL))
+    middle, half_width = (top + 1) / 2, (top - 1) / 2
+
+    def ratio(position: np.ndarray) -> np.ndarray:
+        log_product = 1 - (middle + half_width * position) ** 2
+        centred = np.sqrt(-np.expm1(log_product))
+        return -scipy.special.ndtri(np.exp(log_product) / (2 + 2 * centred)) / centred
+
+    series = np.polynomial.chebyshev.chebinterpolate(ratio, degree)
+    return np.polynomial.chebyshev.cheb2poly(series).tolist(), middle, half_width
+
+
+def normal_quantile(u: Array) -> Array:
+    """The standard normal quantile, to 1e-9, for u at least 2^-36 from 0 and 1.
+
+    One branch-free polynomial covers the centre and the tails. It takes JAX's own `log`, which
+    the compiler replaces.
+    """
+    coefficients, middle, half_width = _quantile_fit(28)
+    position = (jnp.sqrt(1 - jnp.log(4 * u * (1 - u))) - middle) * (1 / half_width)
+    return (2 * u - 1) * _polynomial(coefficients, position)
