@@ -1,0 +1,1 @@
+"""The default tests, a module for each; `jaxbf.default` lists their public names."""

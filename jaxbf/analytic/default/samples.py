@@ -1,0 +1,92 @@
+"""Raw observations, reduced to the moments that the tests need."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from jaxbf.analytic.inputs import Checks, as_floats, choose
+from jaxbf.numerics.arrays import Array, namespace
+
+NanPolicy: TypeAlias = Literal["raise", "omit"]
+
+EPSILON = float(np.finfo(float).eps)
+
+
+def observations(name: str, values: Any, nan_policy: NanPolicy, checks: Checks) -> Array:
+    """Values along the last axis, in which a NaN that is let through marks one to leave out."""
+    choose("nan_policy", nan_policy, ("raise", "omit"))
+    values = as_floats(name, values)
+    if values.ndim == 0 or values.shape[-1] < 1:
+        raise ValueError(
+            f"{name} is too small: it needs observations along its last axis, but its shape is "
+            f"{values.shape}."
+        )
+    kept = _zero_if_missing(values) if nan_policy == "omit" else values
+    checks.finite(name, kept, remedy=', or pass nan_policy="omit"')
+    return values
+
+
+def pairs(x: Any, y: Any, nan_policy: NanPolicy, checks: Checks) -> tuple[Array, Array]:
+    """Paired observations, each missing wherever its partner is."""
+    x, y = observations("x", x, nan_policy, checks), observations("y", y, nan_policy, checks)
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(
+            f"x and y must hold pairs, but their last axes have {x.shape[-1]} and {y.shape[-1]} "
+            "observations."
+        )
+    xp, complete = namespace(x, y), (x == x) & (y == y)
+    return xp.where(complete, x, np.nan), xp.where(complete, y, np.nan)
+
+
+def in_common_units(*samples: Array) -> list[Array]:
+    """The samples over a power of two, which is exact, so that none exceeds 1 in size.
+
+    No test depends on the units, and in these no square overflows or vanishes.
+    """
+    xp = namespace(samples)
+    largest = reduce(xp.maximum, (abs(_zero_if_missing(each)).max(-1) for each in samples))
+    exponent = xp.clip(xp.frexp(largest)[1], -1021, 1021)
+    factor = xp.ldexp(1.0, -exponent)[..., None]
+    return [each * factor for each in samples]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Observations along the last axis, less any NaN."""
+
+    values: Array
+
+    @cached_property
+    def n(self) -> Array:
+        return (self.values == self.values).sum(-1).astype(float)
+
+    @cached_property
+    def mean(self) -> Array:
+        return _zero_if_missing(self.values).sum(-1) / self.n
+
+    @cached_property
+    def deviations(self) -> Array:
+        # The second pass removes the rounding of the mean, which matters under a large offset.
+        first = Sample(self.values - self.mean[..., None])
+        return _zero_if_missing(first.values - first.mean[..., None])
+
+    @cached_property
+    def sum_of_squares(self) -> Array:
+        return (self.deviations**2).sum(-1)
+
+    @property
+    def rounding(self) -> Array:
+        """The sum of squares that rounding alone can leave in constant data."""
+        return self.n * (2 * EPSILON * self.mean) ** 2
+
+
+def require_variance(name: str, sum_of_squares: Array, rounding: Array, checks: Checks) -> None:
+    """Refuse data that are constant, or vary by no more than their rounding."""
+    message = "There is zero variance in {}, so the test is undefined. Check the data."
+    checks.require(sum_of_squares > rounding, message, name)
+
+
+def _zero_if_missing(values: Array) -> Array:
+    return namespace(values).where(values == values, values, 0)

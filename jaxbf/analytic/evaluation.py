@@ -1,0 +1,141 @@
+"""Runs a kernel over broadcast inputs, and gives each element its status.
+
+However a call is shaped or vmapped, its inputs become one table with a column for each data set.
+A kernel therefore always sees a flat block that fits the cache, and refines only that block when
+one of its elements is hard.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial, reduce
+from itertools import accumulate
+from operator import or_
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxbf.analytic.inputs import Checks
+from jaxbf.execution.batches import chunk_size, map_batch
+from jaxbf.execution.programs import Program, on_cpu, tracing
+from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.quadrature import TOLERANCE, Integral
+from jaxbf.results.status import Status
+
+Kernel: TypeAlias = Callable[..., Integral]
+"""Takes values, then vectors, then settings. Data sets lie on the last axis of every array."""
+
+_CPU_BLOCK = 512
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**15, 2**20
+_LARGEST_ERROR = 0.01
+"""Above this, two quadrature rules differ too much for their difference to measure the error."""
+
+
+def evaluate(
+    kernel: Kernel,
+    checks: Checks,
+    *values: Array,
+    vectors: tuple[Array, ...] = (),
+    settings: tuple = (),
+) -> tuple[Array, Array, Array]:
+    """The log value, error and status of each data set.
+
+    The values, and all but the last axis of each vector, broadcast to the batch's shape.
+    """
+    program = _program(kernel, len(values), tuple(each.shape[-1] for each in vectors), settings)
+    if tracing():
+        fields = _evaluate_traced(program, checks, values, vectors)
+    elif vectors or checks.failures or any(each.ndim for each in values):
+        fields = _evaluate_in_chunks(program, checks, values, vectors)
+    else:
+        value, error, status = np.asarray(program(np.array([False, *values])[:, None]))[:, 0]
+        return value, error, np.int64(status)
+    return fields[0], fields[1], fields[2].astype(int)
+
+
+def _evaluate_traced(program: Program, checks: Checks, values: tuple, vectors: tuple) -> Array:
+    shape, parts = _parts(checks, values, vectors)
+    rows = [jnp.broadcast_to(part, shape + part.shape[-1:]) for part in parts]
+    table = jnp.concatenate([row.reshape(-1, row.shape[-1]).T for row in rows], dtype=float)
+    return program(table).reshape(3, *shape)
+
+
+def _evaluate_in_chunks(program: Program, checks: Checks, values: tuple, vectors: tuple) -> list:
+    shape, parts = _parts(checks, values, vectors)
+    if not (length := math.prod(shape)):
+        return [np.zeros(shape)] * 3
+    rows = [np.broadcast_to(part, shape + part.shape[-1:]).reshape(length, -1) for part in parts]
+    width = sum(row.shape[1] for row in rows)
+    most = (_CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK) // -(-width // 16)
+
+    def run(chunk: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+        table = np.empty((width, len(chunk[0])))
+        np.concatenate([row.T for row in chunk], out=table)
+        return tuple(np.asarray(program(table)))
+
+    return [field.reshape(shape)[()] for field in map_batch(run, rows, chunk_size(length, most))]
+
+
+def _parts(checks: Checks, values: tuple, vectors: tuple) -> tuple[tuple[int, ...], list[Array]]:
+    """The batch's shape, and the table's rows, starting with whether the data set is invalid."""
+    shapes = [each.shape for each in (*checks.failures, *values)]
+    shapes += [each.shape[:-1] for each in vectors]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"The arguments hold batches of shapes {sorted(set(shapes) - {()})}, which do not "
+            "broadcast together. Give them one length, or add an axis to cross them."
+        ) from None
+    invalid = reduce(or_, checks.failures, np.False_)
+    return shape, [*(each[..., None] for each in (invalid, *values)), *vectors]
+
+
+@cache
+def _program(kernel: Kernel, values: int, widths: tuple[int, ...], settings: tuple) -> Program:
+    def run_block(table: Array) -> Array:
+        invalid = table[0] != 0
+        # Loops treat NaN as finished, so an impossible value costs no time.
+        scalars, *vectors = jnp.split(
+            jnp.where(invalid, jnp.nan, table[1:]), list(accumulate((values, *widths)))[:-1]
+        )
+        return _judge(kernel(*scalars, *vectors, *settings), invalid)
+
+    run = jax.custom_batching.custom_vmap(partial(_in_blocks, run_block))
+
+    @run.def_vmap
+    def fold_into_columns(size: int, _: list[bool], tables: Array) -> tuple[Array, bool]:
+        width, length = tables.shape[1:]
+        fields = run(tables.swapaxes(0, 1).reshape(width, size * length))
+        return fields.reshape(3, size, length).swapaxes(0, 1), True
+
+    return Program(run)
+
+
+def _in_blocks(run_block: Callable[[Array], Array], table: Array) -> Array:
+    width, length = table.shape
+    if length == 0:
+        return jnp.zeros((3, 0))
+    if length <= _CPU_BLOCK or not on_cpu():
+        return run_block(table)
+
+    def fill(index: Array, fields: Array) -> Array:
+        # A slice that would overrun is moved back, so the last block overlaps the one before.
+        start = (0, index * _CPU_BLOCK)
+        block = lax.dynamic_slice(table, start, (width, _CPU_BLOCK))
+        return lax.dynamic_update_slice(fields, run_block(block), start)
+
+    return lax.fori_loop(0, -(-length // _CPU_BLOCK), fill, jnp.zeros((3, length)))
+
+
+def _judge(integral: Integral, invalid: Array) -> Array:
+    value, error = (jnp.where(invalid, jnp.nan, field) for field in integral)
+    scaled_error = jnp.where(jnp.isfinite(value), error / jnp.maximum(abs(value), 1), jnp.inf)
+    status = jnp.select(
+        [invalid, scaled_error <= TOLERANCE, (scaled_error < jnp.inf) & (error < _LARGEST_ERROR)],
+        [float(Status.INVALID_INPUT), float(Status.OK), float(Status.IMPRECISE)],
+        float(Status.UNRELIABLE),
+    )
+    return jnp.stack([value, error, status])
