@@ -89,7 +89,7 @@ def _parts(checks: Checks, values: tuple, vectors: tuple) -> tuple[tuple[int, ..
             f"The arguments hold batches of shapes {sorted(set(shapes) - {()})}, which do not "
             "broadcast together. Give them one length, or add an axis to cross them."
         ) from None
-    invalid = reduce(or_, checks.failures, np.False_)
+    invalid: Array = reduce(or_, checks.failures, np.False_)
     return shape, [*(each[..., None] for each in (invalid, *values)), *vectors]
 
 

@@ -21,6 +21,8 @@ TOLERANCE = 1e-6
 """The error allowed in the log of a result. Each integral aims at a quarter of it."""
 COARSEST_NODES = 18
 MOST_HALVINGS = 9
+WIDEST_GAP = 3.0
+"""Rules that agree prove nothing while a broad, far peak could hide between their nodes."""
 TAIL = 22.0
 """A tail that has fallen this far in the log holds a negligible share."""
 ROUNDING = 2.0**-50
@@ -51,16 +53,22 @@ class Integral(NamedTuple):
         return jax.tree.map(lambda mine, its: jnp.where(condition, mine, its), self, other)
 
 
-def log_integral(
-    log_f: LogIntegrand, low: Array, high: Array, guide: LogIntegrand | None = None
-) -> Integral:
-    """The integral of exp(log_f), which must be negligible at `low` and `high` and beyond.
+class Window(NamedTuple):
+    """A range outside which an integrand is negligible."""
 
-    Nodes crowd around a peak of `guide`, by default the integrand itself. Any second peak must be
-    broad, or joined to the first by a slope that the nodes can see.
-    """
+    low: Array
+    high: Array
+    peak_above: Array = -jnp.inf
+    """Where there can be two peaks, a point between them. The lower one must be broad."""
+
+
+def log_integral(
+    log_f: LogIntegrand, window: Window, guide: LogIntegrand | None = None
+) -> Integral:
+    """The integral of exp(log_f), with nodes crowded around its peak, or that of a `guide`."""
+    low, high, peak_above = window
     guide = guide or log_f
-    peak = find_peak(guide, low, high, steps=12)
+    peak = find_peak(guide, jnp.clip(peak_above, low, high), high, steps=12)
     curvature = -_slope(_slope(guide))(peak)
     width = 2.5 * lax.rsqrt(jnp.maximum(curvature, 0) + 0.75)
     return _halve_until_settled(log_f, low, high, peak, width)
@@ -131,6 +139,7 @@ def _halve_until_settled(
     start = _arcsinh((low - center) / width)
     step = (_arcsinh((high - center) / width) - start) / COARSEST_NODES
     growth = jnp.exp(step)
+    widest_gap = step * (width + jnp.maximum(center - low, high - center))
 
     def add_grid(running: _Sum, offset: Array) -> _Sum:
         def add_node(_: int, state: tuple[_Sum, Array]) -> tuple[_Sum, Array]:
@@ -155,6 +164,7 @@ def _halve_until_settled(
         change = jnp.where(state.halvings > 0, jnp.abs(value - state.best.log_value), 1.0)
         # Two steps can agree by chance. The change before, squared, predicts this one.
         error = jnp.maximum(change, state.change**2)
+        error = jnp.where(widest_gap > WIDEST_GAP * grids, jnp.maximum(error, TOLERANCE), error)
         error = jnp.where(jnp.isfinite(value), error, jnp.nan)
         # Settled elements keep their values, which so do not depend on their neighbours.
         best = Integral(value, error).where(unsettled(state.best), state.best)

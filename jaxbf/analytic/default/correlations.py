@@ -22,9 +22,9 @@ from jaxbf.analytic.default.samples import (
 )
 from jaxbf.analytic.inputs import Checks
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.quadrature import TAIL, Integral
-from jaxbf.numerics.saddle_point import log_beta
 from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.quadrature import TAIL, Integral, Window
+from jaxbf.numerics.saddle_point import log_beta
 from jaxbf.results.bayes_factor import BayesFactor
 
 _PERFECT = "The correlation is perfect (|r| = 1), which the model cannot produce. Check the data."
@@ -108,8 +108,8 @@ def _mixture(n: Array, kappa: Array) -> Mixture:
         g = jnp.exp(x)
         return -h * log1p(1 / g) - a * log1p(g)
 
-    def window(odds: Array) -> tuple[Array, Array]:
-        return log(h / a) - 5 - TAIL / h, log((1 + h / a) * (1 + odds)) + 3 + TAIL / a
+    def window(odds: Array) -> Window:
+        return Window(log(h / a) - 5 - TAIL / h, log((1 + h / a) * (1 + odds)) + 3 + TAIL / a)
 
     return Mixture(log_weight, -log_beta(1 / kappa, h), window, n - 1)
 

@@ -16,8 +16,8 @@ from jaxbf.analytic.default.samples import (
 )
 from jaxbf.analytic.inputs import Checks
 from jaxbf.numerics.arrays import Array, namespace
-from jaxbf.numerics.quadrature import Integral, log_integral
 from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.quadrature import Integral, Window, log_integral
 from jaxbf.results.bayes_factor import BayesFactor
 
 _NAMES = "different means", "equal means"
@@ -83,7 +83,8 @@ def _unbalanced(scale: Array, sizes: Array, means: Array) -> Integral:
         log_determinant = log(inflation).sum(0) + log(weights.sum(0) / total)
         return prior.log_weight(x) - log_determinant / 2 - prior.m / 2 * log1p(between(weights))
 
-    # Groups of one observation each would spread g the most widely.
-    widest = zellner_siow(len(sizes) - 1.0, prior.m, scale**2 / 2)
-    integral = log_integral(log_f, *widest.window(between(sizes)))
+    # The likelihood's peak falls as groups grow, so sizes of 1 and of the largest group bracket it.
+    balanced = zellner_siow(len(sizes) - 1.0, prior.m, scale**2 / 2)
+    low, high, peak_above = balanced.window(between(sizes))
+    integral = log_integral(log_f, Window(low, high, peak_above - log(sizes.max(0))))
     return integral.times(prior.log_constant).times(prior.m / 2 * log1p(between(sizes)))

@@ -8,16 +8,26 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.quadrature import TAIL, Integral, find_peak, log_integral, log_integral_between
-from jaxbf.numerics.saddle_point import log_beta
 from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.quadrature import (
+    TAIL,
+    Integral,
+    Window,
+    find_peak,
+    log_integral,
+    log_integral_between,
+)
+from jaxbf.numerics.saddle_point import log_beta
 
 # The trapezoid rule for a skewed bell, with its long left tail drawn in.
 _STEPS = np.arange(-18, 17) * 0.4
 _NODES, _WEIGHTS = _STEPS - np.exp(-_STEPS - 4), 1 + np.exp(-_STEPS - 4)
 _BELL_ERROR = 3e-9
+_BISECTIONS = 460
+"""Enough to find a peak of the prior's width when the data lie 1e130 widths away."""
 
 
 def informed_t(
@@ -48,7 +58,7 @@ def informed_t(
     best = zero + t * jnp.sqrt(m / nu) / gain
     knee = jnp.clip(best, -jnp.sqrt(df), jnp.sqrt(df))
     starts, ends = jnp.stack([jnp.zeros_like(knee), knee]), jnp.stack([knee, best])
-    peaks = find_peak(lambda d: saddle(d)[0], starts, ends)
+    peaks = find_peak(lambda d: saddle(d)[0], starts, ends, _BISECTIONS)
     floor = zero if one_sided else -jnp.inf
     reach = 8 / (gain * jnp.sqrt(unexplained))
     first, last = jnp.minimum(best, 0), jnp.maximum(jnp.maximum(best, 0), floor)
@@ -64,10 +74,16 @@ def _log_bell(m: Array, shift: Array) -> Array:
     """The log of the area under the density of log R, over its height; up to a constant."""
     peak_squared = m * jnp.exp(2 * shift)
     width = 1 / jnp.sqrt(m + peak_squared)
-    y = _NODES.reshape(-1, *[1] * width.ndim) * width
-    growth = jnp.expm1(y)
-    heights = jnp.exp(m * (y - growth) - peak_squared * growth**2 / 2)
-    return log(width * jnp.tensordot(_WEIGHTS, heights, 1))
+
+    def add(area: Array, rule: tuple[Array, Array]) -> tuple[Array, None]:
+        node, weight = rule
+        y = node * width
+        # exp(y) - 1 - y, by its series where the subtraction would lose digits.
+        series = y * y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y / 720))))
+        excess = jnp.where(abs(y) < 0.01, series, jnp.exp(y) - 1 - y)
+        return area + weight * jnp.exp(-m * excess - peak_squared * (y + excess) ** 2 / 2), None
+
+    return log(width * lax.scan(add, jnp.zeros_like(width), (_NODES, _WEIGHTS))[0])
 
 
 def _log_student(d: Array, df: Array) -> Array:
@@ -79,6 +95,6 @@ def _student_mass_above(cut: Array, df: Array) -> Integral:
     distance = abs(cut)
     low = -log1p(jnp.minimum(distance, jnp.sqrt(df))) - TAIL
     high = log1p(distance) + 3 + TAIL / df
-    tail = log_integral(lambda x: x + _log_student(distance + jnp.exp(x), df), low, high)
+    tail = log_integral(lambda x: x + _log_student(distance + jnp.exp(x), df), Window(low, high))
     share = jnp.exp(tail.log_value)
     return tail.where(cut > 0, Integral(log1p(-share), tail.error * share / (1 - share)))

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.quadrature import TAIL, Integral, log_integral
-from jaxbf.numerics.saddle_point import log_beta
 from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.quadrature import TAIL, Integral, Window, log_integral
+from jaxbf.numerics.saddle_point import log_beta
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 _HALF_LINE_RULE = tuple(
@@ -28,7 +28,7 @@ class Mixture(NamedTuple):
     log_weight: Callable[[Array], Array]
     """A function of log g, less the constant."""
     log_constant: Array
-    window: Callable[[Array], tuple[Array, Array]]
+    window: Callable[[Array], Window]
     """From the odds, a range of log g that holds all the mass."""
     m: Array
 
@@ -38,7 +38,7 @@ class Mixture(NamedTuple):
         def log_f(x: Array) -> Array:
             return self.log_weight(x) - self.m / 2 * log1p(odds / (1 + jnp.exp(x)))
 
-        integral = log_integral(log_f, *self.window(odds))
+        integral = log_integral(log_f, self.window(odds))
         return integral.times(self.log_constant).times(self.m / 2 * log1p(odds))
 
     def one_sided(self, odds: Array, agrees: Array) -> Integral:
@@ -57,7 +57,7 @@ class Mixture(NamedTuple):
             rho = jnp.sqrt(odds / (1 + odds) / (1 + jnp.exp(-x)))
             return self.log_weight(x) + log(_student_mills_ratio(rho, self.m))
 
-        value, error = log_integral(log_f, *self.window(jnp.zeros_like(odds)), self.log_weight)
+        value, error = log_integral(log_f, self.window(jnp.zeros_like(odds)), self.log_weight)
         constant = self.log_constant + np.log(2) - log_beta(self.m / 2, jnp.array(0.5))
         return Integral(value, error + _HALF_LINE_ERROR).times(constant)
 
@@ -72,12 +72,13 @@ def zellner_siow(predictors: Array, m: Array, spread: Array) -> Mixture:
         g = jnp.exp(x)
         return -x / 2 - spread / g - predictors / 2 * log(1 + g)
 
-    def window(odds: Array) -> tuple[Array, Array]:
-        # Below the range the prior vanishes. Above the F statistic everything falls as a power.
+    def window(odds: Array) -> Window:
+        # The likelihood peaks near g = F - 1 and falls as a power beyond it. A much smaller
+        # spread adds a second peak, the prior's, below which the prior vanishes.
+        best = jnp.maximum(odds * (m - predictors) / predictors - 1, 0)
         largest = jnp.maximum(jnp.maximum(spread, 1), m * odds / predictors)
-        return log(spread / (predictors + 1.5 * TAIL)), log(largest) + 3 + 2 * TAIL / (
-            predictors + 1
-        )
+        low = log(spread / (predictors + 1.5 * TAIL))
+        return Window(low, log(largest) + 3 + 2 * TAIL / (predictors + 1), log(best) - 1)
 
     return Mixture(log_weight, log(spread / np.pi) / 2, window, m)
 

@@ -1,16 +1,15 @@
 """A binomial proportion against a point null. Integrals run over logit p - logit p0."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from jaxbf.analytic.default.hypotheses import Alternative, hypotheses, weigh
 from jaxbf.analytic.inputs import LARGEST_COUNT, Checks
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.quadrature import TAIL, Integral, find_peak, log_integral_between
-from jaxbf.numerics.saddle_point import log_dirichlet_density
 from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.quadrature import TAIL, Integral, LogIntegrand, find_peak, log_integral_between
+from jaxbf.numerics.saddle_point import log_dirichlet_density
 from jaxbf.results.bayes_factor import BayesFactor
 
 
@@ -44,17 +43,49 @@ def proportion(
     return weigh(names, _beta, checks, *counts, p0, a, b, settings=(alternative,))
 
 
+class _Counts(NamedTuple):
+    """The function p^successes (1 - p)^failures, relative to its value at p0."""
+
+    successes: Array
+    failures: Array
+    p0: Array
+
+    def log_ratio(self, x: Array) -> Array:
+        # Counting the rarer outcome keeps the two terms small.
+        flip = self.p0 > 0.5
+        x, p0 = jnp.where(flip, -x, x), jnp.where(flip, 1 - self.p0, self.p0)
+        rare = jnp.where(flip, self.failures, self.successes)
+        common = jnp.where(flip, self.successes, self.failures)
+        near = rare * x - (rare + common) * log1p(p0 * jnp.expm1(x))
+        # Past even odds, the same ratio is written so that it cannot overflow.
+        far = -common * x - (rare + common) * log(p0 + (1 - p0) * jnp.exp(-x))
+        return jnp.where(x < 1 - log(p0), near, far)
+
+    def integrate(
+        self, log_f: LogIntegrand, reach: Array, steepest: Array, alternative: Alternative
+    ) -> Integral:
+        """The integral of these counts times a log-concave prior, within `reach` of their bend."""
+        # With no successes or no failures there is a cliff here, which may be far from the peak.
+        bend = log((self.successes + 0.5) / (self.failures + 0.5) * (1 - self.p0) / self.p0)
+        reach += abs(bend) + 5
+        low = jnp.zeros_like(reach) if alternative == "greater" else -reach
+        high = jnp.zeros_like(reach) if alternative == "less" else reach
+        peak = find_peak(log_f, low, high)
+        inner = (jnp.clip(pick(peak, bend), low, high) for pick in (jnp.minimum, jnp.maximum))
+        finest = 1 / (steepest + self.successes + self.failures)
+        return log_integral_between(log_f, (low, *inner, high), finest)
+
+
 def _logistic(
     successes: Array, failures: Array, p0: Array, scale: Array, alternative: Alternative
 ) -> Integral:
+    counts = _Counts(successes, failures, p0)
+
     def log_f(x: Array) -> Array:
         distance = abs(x) / scale
-        log_prior = -distance - 2 * log(1 + jnp.exp(-distance))
-        return log_prior + _log_likelihood_ratio(x, successes, failures, p0)
+        return counts.log_ratio(x) - distance - 2 * log(1 + jnp.exp(-distance))
 
-    trials = successes + failures
-    reach = log((1 + trials) / (p0 * (1 - p0))) + 5 + TAIL * scale
-    integral = _log_concave_integral(log_f, reach, 1 / (1 + trials + 1 / scale), alternative)
+    integral = counts.integrate(log_f, TAIL * scale, 1 + 1 / scale, alternative)
     return integral.times(-log(scale if alternative == "two-sided" else scale / 2))
 
 
@@ -67,28 +98,6 @@ def _beta(
         null = jnp.stack([p0, 1 - p0])[:, None]
         prior, posterior = log_dirichlet_density(null, jnp.stack([a, b]))
         return Integral.exactly(prior).times(-posterior)
-    reach = abs(log(a / b)) - log(p0 * (1 - p0)) + 5 + TAIL / jnp.minimum(a, b)
-    masses, errors = _log_concave_integral(
-        lambda x: _log_likelihood_ratio(x, a, b, p0), reach, 1 / (1 + a + b), alternative
-    )
+    counts = _Counts(a, b, p0)
+    masses, errors = counts.integrate(counts.log_ratio, TAIL / jnp.minimum(a, b), 1, alternative)
     return Integral(masses[1], errors.sum(0)).times(-masses[0])
-
-
-def _log_likelihood_ratio(x: Array, successes: Array, failures: Array, p0: Array) -> Array:
-    # Counting the rarer outcome keeps the two terms small.
-    flip = p0 > 0.5
-    x, p0 = jnp.where(flip, -x, x), jnp.where(flip, 1 - p0, p0)
-    rare, common = jnp.where(flip, failures, successes), jnp.where(flip, successes, failures)
-    # Past even odds, the same ratio is written so that it cannot overflow.
-    near = rare * x - (rare + common) * log1p(p0 * jnp.expm1(x))
-    far = -common * x - (rare + common) * log(p0 + (1 - p0) * jnp.exp(-x))
-    return jnp.where(x < 1 - log(p0), near, far)
-
-
-def _log_concave_integral(
-    log_f: Callable[[Array], Array], reach: Array, finest: Array, alternative: Alternative
-) -> Integral:
-    low = jnp.zeros_like(reach) if alternative == "greater" else -reach
-    high = jnp.zeros_like(reach) if alternative == "less" else reach
-    peak = jnp.clip(find_peak(log_f, low, high), low, high)
-    return log_integral_between(log_f, (low, peak, high), finest)

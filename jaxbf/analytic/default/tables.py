@@ -13,13 +13,13 @@ from jax import lax
 from jaxbf.analytic.default.hypotheses import weigh
 from jaxbf.analytic.inputs import Checks, choose
 from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.differentiable import log, log1p
 from jaxbf.numerics.quadrature import Integral
 from jaxbf.numerics.saddle_point import (
     log_beta,
     log_dirichlet_density,
     log_multinomial,
 )
-from jaxbf.numerics.differentiable import log, log1p
 from jaxbf.results.bayes_factor import BayesFactor
 
 Fixed: TypeAlias = Literal["nothing", "total", "rows", "both"]
