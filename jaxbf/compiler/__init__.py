@@ -1,1 +1,11 @@
-"""Turns a density written for one draw into a fast one for a block of draws."""
+"""Turns a function written for one draw into a fast one for a block of draws.
+
+`tracing` reads the function's jaxpr into a graph, computing at once whatever depends on the data
+alone. `identities` and `sums` simplify the graph as it is built, and `graph` evaluates it with the
+draws on the last, fastest axis. The result is the same function, up to rounding, except that some
+overflows in its intermediate values no longer happen.
+"""
+
+from jaxbf.compiler.tracing import Vectorised
+
+__all__ = ["Vectorised"]

@@ -11,7 +11,8 @@ CPU_OPTIONS = {
     # XLA stops at 256-bit vectors unless asked; narrower processors ignore the wish.
     "xla_cpu_prefer_vector_width": 512,
     # We run a thread per core, and XLA splitting each small loop again only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # JAX 0.10 would drop optimisation barriers before fusion, which is when we need them.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 
 with jax.core.eval_context():

@@ -36,3 +36,8 @@ def shares(log_weights: Array, axis: int = -1) -> Array:
     with np.errstate(invalid="ignore"):
         weights = xp.exp(log_weights - xp.max(log_weights, axis=axis, keepdims=True))
         return weights / xp.sum(weights, axis=axis, keepdims=True)
+
+
+def stored(array: Array) -> Array:
+    """Have XLA compute an array once. It would repeat the work inside each of its readers."""
+    return jax.lax.optimization_barrier(array)

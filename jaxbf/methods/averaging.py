@@ -1,0 +1,200 @@
+"""Averaging weights over points in the unit cube: the core of every sampling and grid method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.execution.programs import on_cpu, tracing
+from jaxbf.execution.workers import map_tasks, worker_count
+from jaxbf.methods.job import Job
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, namespace, stored
+from jaxbf.numerics.points import REPLICATES, Points
+from jaxbf.numerics.tally import Summary, Tally, accumulate, summarise
+from jaxbf.results.status import Finding
+
+CPU_LANES, GPU_LANES = 2**10, 2**24
+CPU_TASK_WORK, GPU_TASK_WORK = 4e8, 1e12
+"""Operations in one task: enough to hide its overhead, few enough to share out and interrupt."""
+NEAR_IN_LOG_DENSITY = 30.0
+MOST_ROUNDING = 0.02
+
+
+class Integrand(NamedTuple):
+    """A function on the unit cube whose mean is the evidence, for one data set."""
+
+    points: Points
+    log_weights: Callable[[Array], Array]
+    """For points shaped (dimension, count), in their precision."""
+    coordinates: Callable[[Array], Array]
+    """The target's coordinates at one point, with no frame."""
+
+
+@dataclass(frozen=True)
+class Average:
+    """An integrand on a job. `build(target, data, seed, lanes, *arguments)` makes it."""
+
+    job: Job
+    build: Callable[..., Integrand]
+    arguments: tuple = ()
+    """Each with a leading axis over data sets."""
+    dtype: str = "float64"
+    most_lanes: int = GPU_LANES
+
+    @property
+    def lanes(self) -> int:
+        """Points per block: a CPU's should stay in cache, and a GPU's must fill the device."""
+        _, width = self.job.target.cost
+        room = min(CPU_LANES, 2**21 // width) if on_cpu() else 2**27 // (width * self.job.chunk)
+        most = min(room, self.most_lanes, GPU_LANES // self.job.chunk)
+        return max(REPLICATES, 2 ** most.bit_length() // 2)
+
+    def run(self, stage: Callable, *each: Any, common: tuple = (), **settings: Any) -> Any:
+        """Run a stage that takes `(target, data, integrand, *each, *common, **settings)`."""
+        dtype = jax.dtypes.canonicalize_dtype(self.dtype)
+        settings |= {"use": stage, "build": self.build, "lanes": self.lanes, "dtype": dtype}
+        return self.job.run(_with_integrand, self.arguments, *each, common=common, **settings)
+
+    def on(self, job: Job, *arguments: Any) -> Self:
+        return replace(self, job=job, arguments=arguments)
+
+    def tally(self, start: int, stop: int) -> Tally:
+        """Sum the weights of these points, sharing them out if the data sets alone are too few."""
+        edges = self._task_edges(start, stop)
+        tasks = list(pairwise(edges))
+        return reduce(Tally.merge, map_tasks(lambda task: self.run(_tally, common=task), tasks))
+
+    def summary(self, count: int, independent: bool = False) -> Summary:
+        """The mean weight of the first points, with its error and diagnostics."""
+        if self.job.chunk > 1 and len(self._task_edges(0, count)) == 2:
+            return self.run(_summary, common=(count,), independent=independent)
+        return summarise(self.tally(0, count), count, independent)
+
+    def _task_edges(self, start: int, stop: int) -> list[int]:
+        workers, job = worker_count(), self.job
+        work = (stop - start) * (job.target.cost[0] + 20) * min(job.size, job.chunk)
+        share = work / (CPU_TASK_WORK if on_cpu() else GPU_TASK_WORK)
+        if tracing() or share < 0.01 or (job.size >= 4 * workers * job.chunk and share < 20):
+            return [start, stop]
+        # In float32 a lane's sum must stay short enough not to round.
+        tasks = max(share, (stop - start) / self.lanes / 2**12)
+        tasks = min(workers * int(np.ceil(tasks / workers)), 1 + (stop - start) // self.lanes)
+        inner = (start + (stop - start) * i // tasks for i in range(1, tasks))
+        return [start, *(max(start, edge // self.lanes * self.lanes) for edge in inner), stop]
+
+    def judge(self, summary: Summary) -> "Verdict":
+        """The checks that every average needs: NaNs, support and rounding."""
+        xp, job = namespace(summary), self.job
+        none = {k: xp.full((job.size, *v.shape), np.nan) for k, v in job.target.values.items()}
+        harmful, nan_at = job.run_where(
+            summary.nan_at.max(-1) >= 0,
+            (xp.zeros(job.size, bool), none),
+            lambda job, arguments, *each: self.on(job, *arguments).run(_probe_nans, *each),
+            self.arguments,
+            summary.peak_at,
+            summary.nan_at,
+        )
+        rounding = rounding_error(job, summary.log_mean)
+        if self.dtype == "float32" and jax.config.jax_enable_x64:
+            rounding = rounding + self.run(_float32_error, summary.peak_at)
+        checks = [
+            (harmful, Finding.NAN_LIKELIHOOD),
+            (~(summary.log_mean > -np.inf), Finding.NO_SUPPORT),
+            (~(rounding < MOST_ROUNDING), Finding.LOW_PRECISION),
+        ]
+        diagnostics = {"effective_sample_size": summary.effective_sample_size, "nan_at": nan_at}
+        return Verdict(xp.hypot(summary.error, rounding), rounding, checks, diagnostics)
+
+
+class Verdict(NamedTuple):
+    error: Array
+    """The sampling error and the rounding together."""
+    rounding: Array
+    checks: list[tuple[Array, Finding]]
+    diagnostics: dict[str, Any]
+
+
+def rounding_error(job: Job, log_evidence: Array) -> Array:
+    """What the working precision alone does to a log likelihood of this size."""
+    xp = namespace(log_evidence, job.data)
+    size = xp.where(xp.isfinite(log_evidence), abs(log_evidence), 0)
+    if not jax.config.jax_enable_x64:
+        # Log factorials of large counts cancel, so the total hides their rounding.
+        for value in job.data.values():
+            largest = xp.where(value % 1 == 0, abs(value * 1.0), 0).reshape(len(value), -1)
+            size = size + largest.max(1, initial=0) * xp.log1p(largest.max(1, initial=0))
+    return 2 * np.finfo(jnp.result_type(float)).eps * size
+
+
+def _with_integrand(
+    target: Target,
+    data: Arrays,
+    seed: Array,
+    arguments: tuple,
+    *rest: Any,
+    use: Callable,
+    build: Callable[..., Integrand],
+    lanes: int,
+    **settings: Any,
+) -> Any:
+    return use(target, data, build(target, data, seed, lanes, *arguments), *rest, **settings)
+
+
+def _tally(_target: Target, _data: Arrays, of: Integrand, start: Array, stop: Array, dtype: Any) -> Tally:
+    def log_weights(step: Array) -> Array:
+        return of.log_weights(stored(of.points.block(step, dtype)))
+
+    return accumulate(log_weights, start, stop, of.points.lanes, dtype)
+
+
+def _summary(
+    target: Target, data: Arrays, of: Integrand, count: Array, dtype: Any, independent: bool
+) -> Summary:
+    return summarise(_tally(target, data, of, 0 * count, count, dtype), count, independent)
+
+
+def _float32_error(_target: Target, _data: Arrays, of: Integrand, best: Array, dtype: Any) -> Array:
+    """Twice the largest change in the weightiest points' log weights on redoing them in float64."""
+    points = of.points.at(best, dtype)
+    narrow, wide = of.log_weights(points), of.log_weights(points.astype(float))
+    change = jnp.where(wide > wide.max() - 5, jnp.abs(narrow - wide), 0).max()
+    return 2 * change + np.finfo(dtype).eps * (16 + jnp.abs(jnp.nan_to_num(wide.max(), neginf=0)))
+
+
+def _probe_nans(
+    target: Target, data: Arrays, of: Integrand, best: Array, broken: Array, dtype: Any
+) -> tuple[Array, Arrays]:
+    indices = jnp.concatenate([best[:1], jnp.where(broken < 0, broken.max(), broken).clip(0)])
+    x = jax.vmap(of.coordinates, 1)(of.points.at(indices, dtype).astype(float))
+    return probe_nans(target, data, x[0], x[1:])
+
+
+def probe_nans(target: Target, data: Arrays, best: Array, broken: Array) -> tuple[Array, Arrays]:
+    """Whether any of these NaNs is a fault in the model, and the parameters of the worst.
+
+    A NaN is harmless overflow if the density has died away before it is reached. So close in on
+    where it starts along the line from the best point, and compare the density just short of it.
+    """
+    densities, fractions = target.vectorised(data, None), np.linspace(0, 1, 32)
+    best, broken = (jnp.nan_to_num(x, posinf=750, neginf=-750) for x in (best, broken))
+
+    def close_in(ends: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple]:
+        x = ends[0][:, None] + fractions[:, None] * (ends[1] - ends[0])[:, None]
+        values = sum(densities(x.reshape(-1, target.dimension).T)).reshape(len(x), -1)
+        last = jnp.where(values < np.inf, np.arange(len(fractions)), 0).max(1)
+        lines = np.arange(len(x))
+        ends = x[lines, last], x[lines, jnp.minimum(last + 1, len(fractions) - 1)]
+        return ends, (values[0, 0], values[lines, last])
+
+    start = jnp.broadcast_to(best, broken.shape), broken
+    _, (peak, edge) = jax.lax.scan(close_in, start, length=3)
+    gap = jnp.nan_to_num(peak[0] - edge[-1], nan=-np.inf)
+    parameters, _ = target.place(broken[jnp.argmin(gap)], data)
+    return gap.min() < NEAR_IN_LOG_DENSITY, {k: parameters[k] * 1.0 for k in target.values}

@@ -1,0 +1,159 @@
+"""From models and data to `Evidence`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbf.execution.programs import tracing
+from jaxbf.methods.auto import Auto
+from jaxbf.methods.averaging import MOST_ROUNDING, rounding_error
+from jaxbf.methods.job import Job, choose, select, update
+from jaxbf.methods.method import Estimate, Method
+from jaxbf.model import checks
+from jaxbf.model.data import Data
+from jaxbf.model.model import Arrays, Model
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.results.evidence import Evidence
+from jaxbf.results.fingerprints import Observations, fingerprint, require_same_observations
+from jaxbf.results.status import Finding, first_finding, status_of
+
+Batch = str | Sequence[str] | None
+
+
+def evidence(
+    model: Model, data: Any, *, method: Method | None = None, key: Any = 0, batch: Batch = None
+) -> Evidence:
+    """The marginal likelihood of a model, with its error and status.
+
+    Args:
+        model: A `Model`.
+        data: A dict of array-likes, or a DataFrame.
+        method: The estimator; `Auto()` by default.
+        key: An integer or a JAX key.
+        batch: The name, or names, of data entries whose first axis runs over data sets.
+    """
+    (result,) = evidences([model], data, method, key, batch)
+    return result.warned()
+
+
+def evidences(
+    models: Sequence[Model], data: Any, method: Method | None, key: Any, batch: Batch
+) -> list[Evidence]:
+    """Each model's evidence, after checking all of them. It does not warn."""
+    method = Auto() if method is None else method
+    if not isinstance(method, Method):
+        raise TypeError(
+            f"method must be a method object, such as jaxbf.Auto() or jaxbf.Grid(), not {method!r}."
+        )
+    inputs = check_inputs(models, data, key, batch)
+    for each in inputs:
+        each.job.target.require_proper()
+    method.check(*(each.job for each in inputs))
+    return [each.evidence(method) for each in inputs]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A job whose data have been checked."""
+
+    job: Job
+    is_batch: bool
+    invalid: Array
+    fingerprints: dict[str, Array]
+
+    def on_valid(self, run: Any, fill: Any = np.nan) -> Any:
+        """`run(job)`, with `fill` in the real-valued results of data sets that are invalid."""
+        if not tracing() and not self.invalid.any():
+            return run(self.job)
+
+        def blank(leaf: Array) -> Array:
+            shape = (self.job.size, *leaf.shape[1:])
+            return np.full(shape, fill if leaf.dtype.kind == "f" else 0, leaf.dtype)
+
+        if tracing():
+            found = run(self.job)
+            return choose(self.invalid, jax.tree.map(blank, found), found)
+        valid = np.flatnonzero(~self.invalid)
+        found = run(self.job.subset(valid))
+        return update(jax.tree.map(blank, found), valid, found)
+
+    def finding(self, finding: Array) -> Array:
+        xp = namespace(finding, self.invalid)
+        return xp.where(self.invalid, int(Finding.INVALID_INPUT), finding)
+
+    def shaped(self, tree: Any) -> Any:
+        """Results as the user expects them: with no leading axis unless they gave a batch."""
+        return tree if self.is_batch else select(tree, 0)
+
+    def evidence(self, method: Method) -> Evidence:
+        if not self.job.target.dimension:
+            return self.wrap(self.on_valid(exact_estimate), "exact")
+        return self.wrap(self.on_valid(method.estimate), type(method).__name__)
+
+    def wrap(self, estimate: Estimate, method: str) -> Evidence:
+        target, finding = self.job.target, self.finding(estimate.finding)
+        result = Evidence(
+            estimate.log_evidence,
+            estimate.standard_error,
+            target.model.name,
+            status=status_of(finding),
+            finding=finding,
+            n_evaluations=estimate.n_evaluations,
+            method=method,
+            diagnostics=estimate.diagnostics,
+            parameters=target.free,
+            observed=target.observed,
+            fingerprints=self.fingerprints,
+        )
+        return self.shaped(result)
+
+
+def check_inputs(models: Sequence[Model], data: Any, key: Any, batch: Batch) -> list[Checked]:
+    """Check that every model fits the data, and that all explain the same observations."""
+    table = Data(data, batch)
+    identities = [(getattr(model, "name", None), *getattr(model, "prior", ())) for model in models]
+    jobs = [
+        Job.start(model, table, key, identities[:index].count(identities[index]))
+        for index, model in enumerate(models)
+    ]
+    inputs = [_check_values(job, bool(table.batch)) for job in jobs]
+    for other in inputs[1:]:
+        require_same_observations(_observations(inputs[0]), _observations(other))
+    return inputs
+
+
+def _observations(checked: Checked) -> Observations:
+    target = checked.job.target
+    return Observations(target.model.name, target.observed, checked.fingerprints)
+
+
+def _check_values(job: Job, is_batch: bool) -> Checked:
+    data, used = job.data, job.usage()
+    invalid = checks.invalid_data_sets(data, used, job.size)
+    fingerprints = {}
+    if not tracing():
+        for name in data if job.target.observed is None else job.target.observed:
+            found = fingerprint(data[name], used[name].kept if name in used else None)
+            fingerprints[name] = np.broadcast_to(found, job.size)
+    return Checked(job, is_batch, invalid, fingerprints)
+
+
+def exact_estimate(job: Job) -> Estimate:
+    """With nothing to integrate over, the evidence is the likelihood."""
+    value = job.run(_likelihood, together=None)
+    xp, rounding = namespace(value), rounding_error(job, value)
+    finding = first_finding(
+        (~(value < np.inf), Finding.NAN_LIKELIHOOD),
+        (value == -np.inf, Finding.NO_SUPPORT),
+        (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
+    )
+    error = xp.zeros_like(value) if jax.config.jax_enable_x64 else rounding
+    return Estimate(value, error, finding, xp.ones(job.size, int), {"nan_at": {}})
+
+
+def _likelihood(target: Target, data: Arrays, _seed: Array) -> Array:
+    return target.log_densities(np.zeros(0), data, None)[1]

@@ -1,0 +1,56 @@
+"""What an estimator is: frozen settings with an `estimate` function."""
+
+import numbers
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbf.methods.job import Job
+from jaxbf.numerics.arrays import Array
+
+
+class Estimate(NamedTuple):
+    """An estimator's answer. Every array leads with an axis over the job's data sets."""
+
+    log_evidence: Array
+    standard_error: Array
+    finding: Array
+    n_evaluations: Array
+    diagnostics: dict[str, Any]
+
+
+class Method(ABC):
+    """Base of the estimators. A subclass is a frozen dataclass of its settings."""
+
+    def check(self, *jobs: Job) -> None:  # noqa: B027
+        """Refuse what this method cannot do for the models of one call, before any heavy work."""
+
+    @abstractmethod
+    def estimate(self, job: Job) -> Estimate:
+        """The evidence of each data set, for a model with at least one coordinate."""
+
+
+def whole_number(name: str, value: Any, least: int, most: float = np.inf) -> int:
+    """A count, which may be written as a float such as 1e6."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not (least <= float(value) <= most and float(value).is_integer()):
+        limit = f"from {least:,} to {most:,}" if most < np.inf else f"of at least {least:,}"
+        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def precision_name(dtype: Any) -> str:
+    """ "float32" or "float64"."""
+    names = {"float32": np.float32, "float64": np.float64}
+    for name, known in names.items():
+        if dtype == name or dtype == known or (dtype is float and name == "float64"):
+            return name
+    raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
+
+
+def most_points() -> int:
+    """The most draws or cells for one data set: hours of work, or all that 32 bits can count."""
+    return 10**11 if jax.config.jax_enable_x64 else 2 * 10**9

@@ -1,0 +1,86 @@
+"""Checks of the data's values: none is missing, and each is possible."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.compiler import Vectorised
+from jaxbf.model.likelihood import observations
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, namespace
+
+
+class Usage(NamedTuple):
+    """For each element of an observed entry: whether it counts, and whether it is possible."""
+
+    kept: Array
+    possible: Array
+
+
+def usage(target: Target, data: Arrays) -> dict[str, Usage]:
+    """How a `likelihood` uses its entries. What depends on the parameters is given the benefit."""
+
+    def at(x: Array) -> dict[str, Usage]:
+        parameters, _ = target.place(x, data)
+        return {
+            name: Usage(each.kept, each.distribution.support(each.value * 1))
+            for name, each in observations(target.model, parameters, target.entries(data)).items()
+        }
+
+    def spread(flags: Array | None, value: Array) -> Array:
+        if flags is None:
+            return jnp.ones(value.shape, bool)
+        flags = jnp.asarray(flags)
+        return jnp.broadcast_to(_pad(flags, value.ndim), value.shape)
+
+    found = Vectorised(at, target.origin).constants
+    return {name: Usage(*(spread(f, data[name]) for f in each)) for name, each in found.items()}
+
+
+def _pad(flags: Array, rank: int) -> Array:
+    return flags.reshape(flags.shape + (1,) * (rank - flags.ndim))
+
+
+def missing(name: str, value: Array, used: dict[str, Usage]) -> Array:
+    """Where an entry is NaN and not masked. All arrays lead with an axis of data sets."""
+    if value.dtype.kind != "f":
+        return np.zeros((1,) * value.ndim, bool)
+    absent = namespace(value).isnan(value)
+    if name in used:
+        return absent & used[name].kept
+    # A covariate's row is excused when every observation of that length masks it.
+    rows = [
+        each.kept.any(tuple(range(2, each.kept.ndim)))
+        for each in used.values()
+        if value.ndim > 1 and each.kept.shape[1:2] == value.shape[1:2]
+    ]
+    return absent & _pad(sum(rows) > 0, value.ndim) if rows else absent
+
+
+def invalid_data_sets(data: Arrays, used: dict[str, Usage], size: int) -> Array:
+    """Which data sets have missing or impossible values; an error if all of them have."""
+    xp = namespace(data, used)
+    faults = [(name, _MISSING, missing(name, value, used)) for name, value in data.items()]
+    faults += [(name, _IMPOSSIBLE, each.kept & ~each.possible) for name, each in used.items()]
+    invalid = xp.zeros(size, bool)
+    for _, _, flags in faults:
+        invalid |= flags.any(tuple(range(1, flags.ndim)))
+    if xp is np and invalid.all():
+        name, message, flags = next(fault for fault in faults if fault[2].any())
+        where = np.unravel_index(np.argmax(flags), flags.shape)
+        value = np.broadcast_to(data[name], flags.shape)[where]
+        index = [int(each) for each in where[len(data[name]) == 1 :]]
+        raise ValueError(message.format(entry=f"{name!r}{index or ''}", value=value))
+    return invalid
+
+
+_MISSING = (
+    "Data entry {entry} is missing (NaN). Drop that row, or leave it out with .mask(...) in the "
+    "likelihood."
+)
+_IMPOSSIBLE = (
+    "Data entry {entry} is {value}, which is outside the support of its distribution. Correct "
+    "the value, mask it, or choose a distribution that allows it."
+)

@@ -1,0 +1,283 @@
+"""A model as the estimators see it: densities on a flat vector of real coordinates."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from jaxbf.compiler import Vectorised
+from jaxbf.model import charts
+from jaxbf.model.charts import Chart, Frame
+from jaxbf.model.data import Data
+from jaxbf.model.distributions import check_fixed_value, check_prior, is_improper, known_box
+from jaxbf.model.families import building_prior
+from jaxbf.model.likelihood import observations, total_log_likelihood
+from jaxbf.model.model import Arrays, Model, check_model
+from jaxbf.model.names import Named
+from jaxbf.model.variates import Uniforms
+from jaxbf.numerics.arrays import Array, is_traced
+
+MOST_SHAPES = 32
+
+
+def prior_of(model: Model, name: str, parameters: Arrays, data: Arrays) -> Distribution:
+    """A parameter's prior, given the earlier parameters."""
+    prior = model.declared[name]
+    if isinstance(prior, Distribution):
+        return prior
+    with building_prior():
+        return prior(parameters, data)
+
+
+def walk(
+    model: Model, data: Arrays, choose: Callable[[str, Distribution], Array]
+) -> dict[str, Array]:
+    """All the parameters in order: the fixed ones as given, the rest chosen from their priors."""
+    parameters: dict[str, Array] = {}
+    for name in model.declared:
+        prior = prior_of(model, name, Named("earlier parameter", parameters), data)
+        if name in model.fixed:
+            parameters[name] = fixed_value(model, name, prior)
+        else:
+            parameters[name] = choose(name, prior)
+    return parameters
+
+
+@contextmanager
+def explaining_trace_errors() -> Iterator[None]:
+    """JAX's errors for Python or NumPy code on traced values, in a modeller's terms."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError) as error:
+        raise TypeError(
+            "The model uses a parameter or a data entry where Python or NumPy needs a concrete "
+            "value. Use jax.numpy in place of numpy and math, jnp.where in place of `if`, "
+            ".mask(...) in place of boolean indexing, and take sizes from d[name].shape."
+        ) from error
+
+
+class Target:
+    """A model for data of one layout. Every method is for one draw and one data set."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self.model = model
+        self.programs: dict[Hashable, Any] = {}
+        self.coordinates: dict[str, slice] = {}
+        self.values: dict[str, jax.ShapeDtypeStruct] = {}
+        self.supports: dict[str, tuple[Array, Array, bool] | None] = {}
+        self.improper: list[str] = []
+        self.collapsed: set[str] = set()
+        self.children: set[str] = set()
+        """Location-scale parameters that depend on others; these follow the frame."""
+        self.dimension, self.discrete, self.observed = 0, False, model.observed
+        layouts = {name: data.layout(name) for name in data}
+        self._unread = {name: ValueError(f"Cannot read {name!r} here.") for name in data}
+        usable = {k: v for k, v in layouts.items() if not isinstance(v, Exception)}
+
+        def inspect(arrays: list[Array], zero: Array) -> None:
+            entries = Named("data entry", layouts | dict(zip(usable, arrays, strict=True)))
+            self._inspect(entries, zero)
+            self.layout = {name: usable[name] for name in entries.read}
+
+        with explaining_trace_errors():
+            jax.eval_shape(inspect, list(usable.values()), 0.0)
+
+    def _inspect(self, data: Named, zero: Array) -> None:
+        """Check the model, and note its layout."""
+        parameters: dict[str, Array] = {}
+        for name in self.model.declared:
+            earlier = Named("earlier parameter", parameters)
+            # What follows from fixed values alone stays concrete, so that a zero scale shows.
+            with jax.ensure_compile_time_eval() if self.model.fixed else nullcontext():
+                prior = prior_of(self.model, name, earlier, data)
+                if name in self.model.fixed:
+                    check_fixed_value(name, prior, self.model.fixed[name])
+                    parameters[name] = fixed_value(self.model, name, prior)
+                    continue
+            chart = self._add(name, prior, any(each in self.coordinates for each in earlier.read))
+            parameters[name], _ = chart.place(jnp.zeros(chart.shape) + zero)
+            self.values[name] = jax.ShapeDtypeStruct(chart.value_shape, parameters[name].dtype)
+        if self.model.likelihood is not None:
+            self.observed = tuple(observations(self.model, parameters, data))
+        else:
+            total_log_likelihood(self.model, parameters, data)
+            for name in self.observed or ():
+                data[name]
+
+    def _add(self, name: str, prior: Distribution, dependent: bool) -> Chart:
+        check_prior(name, prior)
+        try:
+            chart = charts.chart_of(prior)
+            size = math.prod(chart.shape)
+        except NotImplementedError as error:
+            raise ValueError(
+                f"The prior of {name!r} has support {prior.support}, which jaxbf cannot "
+                "integrate over. Build the parameter from real, bounded, integer, simplex or "
+                "matrix parameters."
+            ) from error
+        inner = charts.innermost(chart)
+        if isinstance(inner, charts.LocationScale):
+            if inner is chart and not is_traced(inner.scale) and not np.any(inner.scale):
+                self.collapsed.add(name)
+                chart, size = self._chart(name, prior), 0
+            elif dependent:
+                self.children.add(name)
+        self.supports[name] = known_box(prior)
+        self.improper += [name] * is_improper(prior)
+        self.discrete |= isinstance(inner, charts.Integer)
+        self.coordinates[name] = slice(self.dimension, self.dimension + size)
+        self.dimension += size
+        return chart
+
+    @staticmethod
+    def of(model: Model, data: Data) -> "Target":
+        """The model's target for data like these, kept so that its programs compile once."""
+        check_model(model)
+        known: list[Target] = model.remember(("targets", tuple(data)), list)
+        for target in known:
+            if all(data.layout(name) == layout for name, layout in target.layout.items()):
+                return target
+        known.insert(0, Target(model, data))
+        del known[MOST_SHAPES:]
+        return known[0]
+
+    def require_proper(self) -> None:
+        """Refuse priors with no normalising constant."""
+        if self.improper:
+            raise ValueError(
+                f"The prior of {self.improper[0]!r} is improper, so the marginal likelihood is "
+                "defined only up to an arbitrary constant. Give it a proper prior, such as a "
+                "Normal with a width that you can defend."
+            )
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The parameters that have coordinates."""
+        return tuple(name for name, at in self.coordinates.items() if at.stop > at.start)
+
+    def entries(self, data: Arrays) -> Arrays:
+        """The data as the model's functions first saw them, names that they never read included."""
+        return Named("data entry", self._unread | dict(data))
+
+    def _chart(self, name: str, prior: Distribution) -> Chart:
+        chart = charts.chart_of(prior)
+        return charts.Point(chart.prior, chart.value_shape) if name in self.collapsed else chart
+
+    def walk(self, data: Arrays, choose: Callable[[str, Distribution, Chart], Array]) -> Arrays:
+        """All the parameters in order, each chosen from its prior and its chart."""
+        return walk(
+            self.model,
+            self.entries(data),
+            lambda name, prior: choose(name, prior, self._chart(name, prior)),
+        )
+
+    def _part(self, name: str, chart: Chart, flat: Any) -> Any:
+        """A parameter's share of a vector or a frame."""
+        return jax.tree.map(lambda v: v[self.coordinates[name]].reshape(chart.shape), flat)
+
+    def _frame(self, name: str, chart: Chart, frame: Frame | None) -> Frame | None:
+        return self._part(name, chart, frame) if name in self.children else None
+
+    def place(self, x: Array, data: Arrays, frame: Frame | None = None) -> tuple[Arrays, Array]:
+        """The parameters at these coordinates, and the log prior density of the coordinates."""
+        log_priors = []
+
+        def choose(name: str, _: Distribution, chart: Chart) -> Array:
+            value, log_prior = chart.place(self._part(name, chart, x), self._frame(name, chart, frame))
+            log_priors.append(log_prior)
+            return value
+
+        return self.walk(data, choose), sum(log_priors, jnp.zeros(()))
+
+    def locate(self, parameters: Arrays, data: Arrays, frame: Frame | None = None) -> Array:
+        """The coordinates of these parameters."""
+        parts = []
+
+        def choose(name: str, _: Distribution, chart: Chart) -> Array:
+            parts.append(chart.locate(parameters[name], self._frame(name, chart, frame)))
+            return parameters[name]
+
+        self.walk(data, choose)
+        return _join(parts)
+
+    def draw(self, u: Array, data: Arrays) -> tuple[Array, Arrays, Array]:
+        """The prior draw at a point of the unit cube: coordinates, parameters and log weight."""
+        return self._draw(Uniforms(lambda start, stop: u[start:stop]), data)
+
+    def _draw(self, uniforms: Uniforms, data: Arrays) -> tuple[Array, Arrays, Array]:
+        parts = []
+
+        def choose(name: str, _: Distribution, chart: Chart) -> Array:
+            x, value = chart.draw(uniforms)
+            parts.append(x)
+            return value
+
+        parameters = self.walk(data, choose)
+        return _join(parts), parameters, jnp.asarray(uniforms.log_weight, float)
+
+    def reframe(self, x: Array, curvature: Array, data: Arrays, frame: Frame) -> Frame:
+        """A better frame, from the posterior's curvature in each coordinate at its mode."""
+        parts = []
+
+        def choose(name: str, _: Distribution, chart: Chart) -> Array:
+            own = self._part(name, chart, (x, curvature, frame))
+            parts.append(chart.reframe(*own) if name in self.children else own[2])
+            return chart.place(own[0], self._frame(name, chart, frame))[0]
+
+        self.walk(data, choose)
+        return Frame(*map(_join, zip(*parts, strict=True)))
+
+    def log_likelihood(self, parameters: Arrays, data: Arrays) -> Array:
+        return total_log_likelihood(self.model, parameters, self.entries(data))
+
+    def log_densities(self, x: Array, data: Arrays, frame: Frame | None) -> tuple[Array, Array]:
+        """The log prior density of the coordinates, and the log likelihood there."""
+        parameters, log_prior = self.place(x, data, frame)
+        return log_prior, self.log_likelihood(parameters, data)
+
+    def vectorised(self, data: Arrays, frame: Frame | None) -> Vectorised:
+        """`log_densities`, for coordinates of shape (dimension, draws)."""
+        return Vectorised(lambda x: self.log_densities(x, data, frame), self.origin)
+
+    @property
+    def origin(self) -> jax.ShapeDtypeStruct:
+        """The shape and type of the coordinates."""
+        return jax.ShapeDtypeStruct((self.dimension,), jnp.result_type(float))
+
+    def measure(self, function: Callable[[Arrays], Any]) -> Any:
+        """What a function finds out about the model from abstract data, without computing."""
+        found = []
+        jax.eval_shape(lambda data: found.append(function(data)), self.layout)
+        return found[0]
+
+    @cached_property
+    def uniforms(self) -> int:
+        """How many uniform numbers a prior draw takes."""
+        counter = Uniforms(lambda start, stop: jnp.full(stop - start, 0.5))
+        self.measure(lambda data: self._draw(counter, data))
+        return counter.used
+
+    @cached_property
+    def cost(self) -> tuple[int, int]:
+        """For one draw: the operations, and the most elements in one intermediate array."""
+
+        def find(data: Arrays) -> tuple[int, int]:
+            densities = self.vectorised(data, None)
+            return densities.work, densities.width
+
+        return self.measure(find)
+
+
+def fixed_value(model: Model, name: str, prior: Distribution) -> Array:
+    dtype = int if prior.support.is_discrete else float
+    return jnp.broadcast_to(jnp.asarray(model.fixed[name], dtype), prior.shape())
+
+
+def _join(parts: Any) -> Array:
+    return jnp.concatenate([jnp.zeros(0), *(part.ravel() for part in parts)][bool(parts) :])
