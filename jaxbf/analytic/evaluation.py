@@ -95,15 +95,15 @@ def _parts(checks: Checks, values: tuple, vectors: tuple) -> tuple[tuple[int, ..
 
 @cache
 def _program(kernel: Kernel, values: int, widths: tuple[int, ...], settings: tuple) -> Program:
-    def run_block(table: Array) -> Array:
-        invalid = table[0] != 0
+    def run_block(block: Array) -> Integral:
         # Loops treat NaN as finished, so an impossible value costs no time.
-        scalars, *vectors = jnp.split(
-            jnp.where(invalid, jnp.nan, table[1:]), list(accumulate((values, *widths)))[:-1]
-        )
-        return _judge(kernel(*scalars, *vectors, *settings), invalid)
+        rows = jnp.where(block[0] != 0, jnp.nan, block[1:])
+        scalars, *vectors = jnp.split(rows, list(accumulate((values, *widths)))[:-1])
+        return kernel(*scalars, *vectors, *settings)
 
-    run = jax.custom_batching.custom_vmap(partial(_in_blocks, run_block))
+    @jax.custom_batching.custom_vmap
+    def run(table: Array) -> Array:
+        return _judge(_in_blocks(run_block, table), invalid=table[0] != 0)
 
     @run.def_vmap
     def fold_into_columns(size: int, _: list[bool], tables: Array) -> tuple[Array, bool]:
@@ -114,28 +114,24 @@ def _program(kernel: Kernel, values: int, widths: tuple[int, ...], settings: tup
     return Program(run)
 
 
-def _in_blocks(run_block: Callable[[Array], Array], table: Array) -> Array:
+def _in_blocks(run_block: Callable[[Array], Integral], table: Array) -> Integral:
     width, length = table.shape
-    if length == 0:
-        return jnp.zeros((3, 0))
+    empty = Integral.exactly(jnp.zeros(length))
     if length <= _CPU_BLOCK or not on_cpu():
-        return run_block(table)
+        return run_block(table) if length else empty
 
-    def fill(index: Array, fields: Array) -> Array:
+    def fill(index: Array, whole: Integral) -> Integral:
         # A slice that would overrun is moved back, so the last block overlaps the one before.
-        start = (0, index * _CPU_BLOCK)
-        block = lax.dynamic_slice(table, start, (width, _CPU_BLOCK))
-        return lax.dynamic_update_slice(fields, run_block(block), start)
+        start = index * _CPU_BLOCK
+        part = run_block(lax.dynamic_slice(table, (0, start), (width, _CPU_BLOCK)))
+        return jax.tree.map(partial(lax.dynamic_update_slice, start_indices=[start]), whole, part)
 
-    return lax.fori_loop(0, -(-length // _CPU_BLOCK), fill, jnp.zeros((3, length)))
+    return lax.fori_loop(0, -(-length // _CPU_BLOCK), fill, empty)
 
 
 def _judge(integral: Integral, invalid: Array) -> Array:
     value, error = (jnp.where(invalid, jnp.nan, field) for field in integral)
-    scaled_error = jnp.where(jnp.isfinite(value), error / jnp.maximum(abs(value), 1), jnp.inf)
-    status = jnp.select(
-        [invalid, scaled_error <= TOLERANCE, (scaled_error < jnp.inf) & (error < _LARGEST_ERROR)],
-        [float(Status.INVALID_INPUT), float(Status.OK), float(Status.IMPRECISE)],
-        float(Status.UNRELIABLE),
-    )
-    return jnp.stack([value, error, status])
+    status = jnp.where(error < _LARGEST_ERROR, float(Status.IMPRECISE), float(Status.UNRELIABLE))
+    status = jnp.where(error <= TOLERANCE * jnp.maximum(abs(value), 1), float(Status.OK), status)
+    status = jnp.where(jnp.isfinite(value), status, float(Status.UNRELIABLE))
+    return jnp.stack([value, error, jnp.where(invalid, float(Status.INVALID_INPUT), status)])

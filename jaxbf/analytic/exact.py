@@ -12,13 +12,13 @@ import numpy as np
 
 from jaxbf.analytic.evaluation import Kernel, evaluate
 from jaxbf.analytic.inputs import Checks, as_design, as_floats
+from jaxbf.execution.batches import to_host
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.quadrature import Integral
 from jaxbf.numerics.saddle_point import (
     log_beta,
-    log_dirichlet_density,
+    log_dirichlet_multinomial,
     log_gamma_density,
-    log_multinomial,
     log_poisson,
 )
 from jaxbf.results.evidence import Evidence
@@ -116,11 +116,11 @@ def _precision_root(precision: Any, p: int, checks: Checks) -> Array:
     if precision.shape[-2:] != (p, p):
         raise ValueError(f"precision must be {p} × {p}, but its shape is {precision.shape}.")
     # JAX's factorisation gives NaN for one bad matrix, where NumPy's would stop the batch.
-    root = xp.asarray(jnp.linalg.cholesky(precision)).mT
+    root = to_host(jnp.linalg.cholesky(precision)).mT
     with np.errstate(invalid="ignore"):
         scales = xp.sqrt(xp.linalg.diagonal(precision))
         symmetric = abs(precision - precision.mT) <= 1e-6 * scales[..., None] * scales[..., None, :]
-    holds = (symmetric & xp.isfinite(root)).all((-2, -1))
+    holds = (symmetric & (abs(root) < np.inf)).all((-2, -1))
     checks.require(holds, "precision must be finite, symmetric and positive definite.")
     return root
 
@@ -130,10 +130,7 @@ def _binomial(successes: Array, failures: Array, a: Array, b: Array) -> Integral
 
 
 def _multinomial(counts: Array, concentration: Array) -> Integral:
-    posterior = concentration + counts
-    p = posterior / posterior.sum(0)
-    update = log_dirichlet_density(p, concentration) - log_dirichlet_density(p, posterior)
-    return Integral.exactly(log_multinomial(counts, p) + update)
+    return Integral.exactly(log_dirichlet_multinomial(counts, concentration))
 
 
 def _poisson(shape: Array, rate: Array, counts: Array) -> Integral:

@@ -20,7 +20,7 @@ LogIntegrand: TypeAlias = Callable[[Array], Array]
 TOLERANCE = 1e-6
 """The error allowed in the log of a result. Each integral aims at a quarter of it."""
 COARSEST_NODES = 18
-MOST_HALVINGS = 9
+MOST_HALVINGS = 10
 WIDEST_GAP = 3.0
 """Rules that agree prove nothing while a broad, far peak could hide between their nodes."""
 TAIL = 22.0

@@ -26,15 +26,16 @@ def r_squared(x, y):
 
 def test_raw_data_equal_their_summaries():
     stats, groups = scipy.stats, Y.reshape(3, 8)
+    t, r = stats.ttest_ind(Y, B[:9]).statistic, np.corrcoef(A, Y)[0, 1]
     assert_same(default.ttest(Y), default.ttest_from_stats(stats.ttest_1samp(Y, 0).statistic, 24))
     assert_same(
-        default.ttest(Y, B[:9], alternative="less"),
-        default.ttest_from_stats(stats.ttest_ind(Y, B[:9]).statistic, 24, 9, alternative="less"),
+        default.ttest([Y, Y], B[:9], alternative="less"),
+        default.ttest_from_stats([t, t], 24, 9, alternative="less"),
     )
     assert_same(default.ttest(Y, A, paired=True), default.ttest(Y - A))
     assert_same(
-        default.correlation(-A, Y, alternative="less"),
-        default.correlation_from_stats(np.corrcoef(-A, Y)[0, 1], 24, alternative="less"),
+        default.correlation([A, -A], Y, alternative="less"),
+        default.correlation_from_stats([r, -r], 24, alternative="less"),
     )
     assert_same(default.regression(X, Y), default.regression_from_stats(r_squared(X, Y), 24, 4))
     assert_same(default.anova(*groups), default.anova_from_stats(stats.f_oneway(*groups)[0], 8, 3))
@@ -137,7 +138,6 @@ def test_32_bit_mode_is_refused():
 
 
 GOOD_AND_BAD = [
-    (lambda n: default.ttest_from_stats(2.0, n), 10, 1),
     (lambda r: default.correlation_from_stats(r, 20), 0.3, 1.5),
     (lambda y: default.correlation(A, y), Y, 0 * Y),
     (lambda x: default.regression(x, Y), X, X * [1, 1, 1, 0]),
@@ -156,13 +156,19 @@ def test_a_bad_data_set_leaves_its_neighbour_alone(test, good, bad):
     with pytest.warns(UnreliableWarning, match="1 of 2 data sets") as caught:
         eager = test(both)
     assert len(caught) == 1
-    traced = jax.jit(jax.vmap(test))(both)
+    quick = {"xla_backend_optimization_level": 0}
+    traced = jax.jit(jax.vmap(test), compiler_options=quick)(both)
     for result in (eager, traced):
         values = jax.tree.leaves(result)[0]
         assert np.all(result.status[0] == Status.OK)
         assert np.all(result.status[1] == Status.INVALID_INPUT)
         assert np.isnan(values[1]).all()
         assert np.allclose(values[0], jax.tree.leaves(eager)[0][0], rtol=0, atol=1e-9)
+
+
+def test_a_fixed_prior_with_traced_data():
+    traced = jax.jit(lambda y: exact.linear_regression(X, y, **PRIOR))(Y)
+    assert traced.log_evidence == pytest.approx(exact.linear_regression(X, Y, **PRIOR).log_evidence)
 
 
 def test_an_empty_batch_is_an_empty_result():

@@ -72,6 +72,13 @@ def test_correlation(alternative):
     assert_matches(result, lambda *row: oracles.correlation(*row, alternative), r, n, kappa)
 
 
+def test_a_second_peak_far_from_the_first():
+    """A tiny scale has a broad peak of its own, far below the narrow one of many predictors."""
+    columns = np.array([[0.99974, 661953, 661596, 3.75e-24], [0.3134, 2764, 690, 1e-11]]).T
+    result = default.regression_from_stats(*columns[:3], scale=columns[3])
+    assert_matches(result, oracles.regression, *columns)
+
+
 def test_regression():
     cases = Cases(8)
     p, scale = cases.either(cases.whole(1, 10), cases.whole(1, 1e6)), cases.spread(1e-5, 1e4)
@@ -90,7 +97,7 @@ def test_anova_with_unequal_groups():
     assert_matches(result, lambda s, *row: oracles.anova(row, s), scale, *groups)
 
 
-@pytest.mark.parametrize("alternative", ["two-sided", "greater"])
+@pytest.mark.parametrize("alternative", ["two-sided", "less"])
 def test_proportion(alternative):
     cases = Cases(3)
     n, p0 = cases.whole(1, 1e9), 1 / (1 + np.exp(cases.signed(0.01, 25)))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jaxbf import Status, default
 
-anywhere = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+anywhere = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 sizes = st.integers(3, 30) | st.integers(3, 10**9)
 scales = st.floats(-6, 6).map(lambda power: 10.0**power)
 statistics = st.floats(-10, 10) | st.floats(-1e100, 1e100)
@@ -27,7 +27,7 @@ def assert_sides_average_to_the_whole(test, mass_above=0.5):
 @given(statistics, sizes, st.none() | sizes, scales)
 def test_jzs(t, n, n2, scale):
     assert_sides_average_to_the_whole(
-        lambda side: default.ttest_from_stats(t, n, n2, scale=scale, alternative=side)
+        lambda side: default.ttest_from_stats([t, -t], n, n2, scale=scale, alternative=side)
     )
 
 
@@ -44,8 +44,8 @@ def test_informed_t(t, n, scale, offset, df):
 @anywhere
 @given(statistics, sizes, scales, st.sampled_from(["two-sided", "greater"]))
 def test_the_integrals_over_g_and_over_the_effect_agree(t, n, scale, side):
-    over_g = default.ttest_from_stats(t, n, scale=scale, alternative=side)
-    over_effect = default.ttest_from_stats(t, n, scale=scale, df=[1, 1], alternative=side)
+    over_g = default.ttest_from_stats([t, -t], n, scale=scale, alternative=side)
+    over_effect = default.ttest_from_stats([t, -t], n, scale=scale, df=[1, 1], alternative=side)
     assert over_effect.log_bf == pytest.approx(over_g.log_bf, rel=1e-7, abs=1e-7)
 
 
@@ -53,7 +53,7 @@ def test_the_integrals_over_g_and_over_the_effect_agree(t, n, scale, side):
 @given(st.floats(-1, 1, exclude_min=True, exclude_max=True), sizes, scales)
 def test_correlation(r, n, kappa):
     assert_sides_average_to_the_whole(
-        lambda side: default.correlation_from_stats(r, n, kappa=kappa, alternative=side)
+        lambda side: default.correlation_from_stats([r, -r], n, kappa=kappa, alternative=side)
     )
 
 

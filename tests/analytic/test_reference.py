@@ -1,4 +1,7 @@
-"""Reference values, from 25-digit quadrature or closed forms."""
+"""Reference values, from 25-digit quadrature or closed forms.
+
+Most go in as pairs, to share compiled programs with the other tests' small batches.
+"""
 
 import math
 
@@ -81,18 +84,22 @@ TABLES = [
 
 
 def assert_is(result, expected):
-    assert result.reliable
+    assert result.reliable.all()
     assert result.log_bf == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(("t", "n", "n2", "scale", "alternative", "expected"), T_TESTS)
 def test_t_tests(t, n, n2, scale, alternative, expected):
-    assert_is(default.ttest_from_stats(t, n, n2, scale=scale, alternative=alternative), expected)
+    assert_is(
+        default.ttest_from_stats([t, t], n, n2, scale=scale, alternative=alternative), expected
+    )
 
 
 @pytest.mark.parametrize(("r", "n", "kappa", "alternative", "expected"), CORRELATIONS)
 def test_correlations(r, n, kappa, alternative, expected):
-    assert_is(default.correlation_from_stats(r, n, kappa=kappa, alternative=alternative), expected)
+    assert_is(
+        default.correlation_from_stats([r, r], n, kappa=kappa, alternative=alternative), expected
+    )
 
 
 @pytest.mark.parametrize(("r_squared", "n", "predictors", "scale", "expected"), REGRESSIONS)
@@ -107,20 +114,20 @@ def test_anovas(f, n, groups, scale, expected):
 
 @pytest.mark.parametrize(("k", "n", "p0", "prior", "alternative", "expected"), PROPORTIONS)
 def test_proportions(k, n, p0, prior, alternative, expected):
-    assert_is(default.proportion(k, n, p0=p0, alternative=alternative, **prior), expected)
+    assert_is(default.proportion([k, k], n, p0=p0, alternative=alternative, **prior), expected)
 
 
 @pytest.mark.parametrize(("table", "fixed", "a", "expected"), TABLES)
 def test_tables(table, fixed, a, expected):
-    assert_is(default.contingency(table, fixed=fixed, concentration=a), expected)
+    assert_is(default.contingency([table, table], fixed=fixed, concentration=a), expected)
 
 
 def test_closed_forms_keep_their_constants():
-    binomial = exact.binomial(7, 20, a=2, b=2)
+    binomial = exact.binomial([7, 7], 20, a=2, b=2)
     multinomial = exact.multinomial([9, 0, 2, 0], concentration=0.3)
     assert binomial.log_evidence == pytest.approx(-2.760801, abs=1e-6)
     assert multinomial.log_evidence == pytest.approx(-4.855993, abs=1e-6)
-    assert binomial.standard_error == 0
+    assert not binomial.standard_error.any()
 
 
 def test_a_factor_that_overflows_prints_as_a_number():

@@ -24,7 +24,7 @@ from jaxbf.analytic.inputs import Checks
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.differentiable import log, log1p
 from jaxbf.numerics.quadrature import TAIL, Integral, Window
-from jaxbf.numerics.saddle_point import log_beta
+from jaxbf.numerics.saddle_point import log_beta, log_beta_half
 from jaxbf.results.bayes_factor import BayesFactor
 
 _PERFECT = "The correlation is perfect (|r| = 1), which the model cannot produce. Check the data."
@@ -92,13 +92,12 @@ def _one_sided(signed_odds: Array, n: Array, kappa: Array) -> Integral:
 def _two_sided(signed_odds: Array, n: Array, kappa: Array) -> Integral:
     """A series where that converges quickly, as it nearly always does, and quadrature elsewhere."""
     odds, h, alpha = abs(signed_odds), (n - 1) / 2, 1 / kappa
-    a, half = alpha + 0.5, jnp.array(0.5)
+    a = alpha + 0.5
     series = _hypergeometric(a, h + a, odds / (1 + odds))
-    quick = series.times(log_beta(alpha + h, half) - log_beta(alpha, half) + (h - a) * log1p(odds))
+    quick = series.times(log_beta_half(alpha + h) - log_beta_half(alpha) + (h - a) * log1p(odds))
     slow = ~(series.error <= _SERIES_TOLERANCE) & (odds == odds)
-    return lax.cond(
-        slow.any(), lambda: _mixture(n, kappa).two_sided(odds).where(slow, quick), lambda: quick
-    )
+    quadrature = lax.cond(slow.any(), lambda: _mixture(n, kappa).two_sided(odds), lambda: series)
+    return quadrature.where(slow, quick)
 
 
 def _mixture(n: Array, kappa: Array) -> Mixture:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.differentiable import log, log1p
+from jaxbf.numerics.differentiable import divide, log, log1p
 from jaxbf.numerics.quadrature import TAIL, Integral, Window, log_integral
-from jaxbf.numerics.saddle_point import log_beta
+from jaxbf.numerics.saddle_point import log_beta_half
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 _HALF_LINE_RULE = tuple(
@@ -36,7 +36,7 @@ class Mixture(NamedTuple):
         """The Bayes factor for an effect of either sign."""
 
         def log_f(x: Array) -> Array:
-            return self.log_weight(x) - self.m / 2 * log1p(odds / (1 + jnp.exp(x)))
+            return self.log_weight(x) - self.m / 2 * log1p(divide(odds, 1 + jnp.exp(x)))
 
         integral = log_integral(log_f, self.window(odds))
         return integral.times(self.log_constant).times(self.m / 2 * log1p(odds))
@@ -58,7 +58,7 @@ class Mixture(NamedTuple):
             return self.log_weight(x) + log(_student_mills_ratio(rho, self.m))
 
         value, error = log_integral(log_f, self.window(jnp.zeros_like(odds)), self.log_weight)
-        constant = self.log_constant + np.log(2) - log_beta(self.m / 2, jnp.array(0.5))
+        constant = self.log_constant + np.log(2) - log_beta_half(self.m / 2)
         return Integral(value, error + _HALF_LINE_ERROR).times(constant)
 
 
@@ -70,7 +70,7 @@ def zellner_siow(predictors: Array, m: Array, spread: Array) -> Mixture:
 
     def log_weight(x: Array) -> Array:
         g = jnp.exp(x)
-        return -x / 2 - spread / g - predictors / 2 * log(1 + g)
+        return -x / 2 - divide(spread, g) - predictors / 2 * log(1 + g)
 
     def window(odds: Array) -> Window:
         # The likelihood peaks near g = F - 1 and falls as a power beyond it. A much smaller

@@ -9,7 +9,7 @@ from jaxbf.analytic.inputs import LARGEST_COUNT, Checks
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.differentiable import log, log1p
 from jaxbf.numerics.quadrature import TAIL, Integral, LogIntegrand, find_peak, log_integral_between
-from jaxbf.numerics.saddle_point import log_dirichlet_density
+from jaxbf.numerics.saddle_point import log_dirichlet_multinomial, log_multinomial
 from jaxbf.results.bayes_factor import BayesFactor
 
 
@@ -92,12 +92,12 @@ def _logistic(
 def _beta(
     successes: Array, failures: Array, p0: Array, a: Array, b: Array, alternative: Alternative
 ) -> Integral:
+    if alternative == "two-sided":
+        data, prior, null = map(jnp.stack, ((successes, failures), (a, b), (p0, 1 - p0)))
+        evidence = Integral.exactly(log_dirichlet_multinomial(data, prior))
+        return evidence.times(-log_multinomial(data, null))
     # The prior and the posterior lie side by side on the first axis.
     a, b = jnp.stack([a, a + successes]), jnp.stack([b, b + failures])
-    if alternative == "two-sided":
-        null = jnp.stack([p0, 1 - p0])[:, None]
-        prior, posterior = log_dirichlet_density(null, jnp.stack([a, b]))
-        return Integral.exactly(prior).times(-posterior)
     counts = _Counts(a, b, p0)
     masses, errors = counts.integrate(counts.log_ratio, TAIL / jnp.minimum(a, b), 1, alternative)
     return Integral(masses[1], errors.sum(0)).times(-masses[0])

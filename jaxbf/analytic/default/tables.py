@@ -17,8 +17,8 @@ from jaxbf.numerics.differentiable import log, log1p
 from jaxbf.numerics.quadrature import Integral
 from jaxbf.numerics.saddle_point import (
     log_beta,
-    log_dirichlet_density,
     log_multinomial,
+    log_prior_over_posterior,
 )
 from jaxbf.results.bayes_factor import BayesFactor
 
@@ -81,9 +81,9 @@ def _free_margins(a: Array, cells: Array, rows: int, fixed: Fixed) -> Integral:
     column_p = (column_sums + rows * a) / (total + rows * columns * a)
     row_a = columns * a if fixed == "rows" else columns * (a - 1) + 1
     log_bf = (
-        _density_ratio(cells, a, (row_p[:, None] * column_p).reshape(cells.shape))
-        - _density_ratio(row_sums, row_a, row_p)
-        - _density_ratio(column_sums, rows * (a - 1) + 1, column_p)
+        log_prior_over_posterior((row_p[:, None] * column_p).reshape(cells.shape), a, cells)
+        - log_prior_over_posterior(row_p, row_a, row_sums)
+        - log_prior_over_posterior(column_p, rows * (a - 1) + 1, column_sums)
     )
     if fixed == "nothing":
         # The total is informative too. Its gamma prior has the rate prior_total / total.
@@ -91,11 +91,6 @@ def _free_margins(a: Array, cells: Array, rows: int, fixed: Fixed) -> Integral:
         log_bf += log_beta(prior_total - freedom, total) - log_beta(prior_total, total)
         log_bf -= freedom * log1p(total / prior_total)
     return Integral.exactly(log_bf)
-
-
-def _density_ratio(counts: Array, a: Array, p: Array) -> Array:
-    """The log of a symmetric Dirichlet prior over its posterior, at p."""
-    return log_dirichlet_density(p, a + 0 * counts) - log_dirichlet_density(p, a + counts)
 
 
 def _fixed_margins(a: Array, cells: Array) -> Integral:
