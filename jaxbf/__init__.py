@@ -7,13 +7,50 @@ import jax
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
+from jaxbf import default, exact, plot
+from jaxbf.comparison.convergence import convergence
+from jaxbf.comparison.factors import bayes_factor, compare
+from jaxbf.comparison.maxima import maximum_likelihood, maximum_posterior
+from jaxbf.comparison.posteriors import posterior, posterior_likelihood_ratio
+from jaxbf.methods.auto import Auto
+from jaxbf.methods.evaluation import log_likelihood
 from jaxbf.methods.evidence import evidence
 from jaxbf.methods.grid import Grid
+from jaxbf.methods.importance import Importance
+from jaxbf.methods.laplace import Laplace
 from jaxbf.methods.monte_carlo import MonteCarlo
+from jaxbf.methods.smc import SMC
 from jaxbf.model.model import Model
+from jaxbf.model.simulation import simulate
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.status import Status, UnreliableWarning
 
-__all__ = ["BayesFactor", "Comparison", "Evidence", "Status", "UnreliableWarning"]
+__all__ = [
+    "SMC",
+    "Auto",
+    "BayesFactor",
+    "Comparison",
+    "Evidence",
+    "Grid",
+    "Importance",
+    "Laplace",
+    "Model",
+    "MonteCarlo",
+    "Status",
+    "UnreliableWarning",
+    "bayes_factor",
+    "compare",
+    "convergence",
+    "default",
+    "evidence",
+    "exact",
+    "log_likelihood",
+    "maximum_likelihood",
+    "maximum_posterior",
+    "plot",
+    "posterior",
+    "posterior_likelihood_ratio",
+    "simulate",
+]

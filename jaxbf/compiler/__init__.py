@@ -6,6 +6,6 @@ draws on the last, fastest axis. The result is the same function, up to rounding
 overflows in its intermediate values no longer happen.
 """
 
-from jaxbf.compiler.tracing import Vectorised
+from jaxbf.compiler.tracing import Vectorised, plain_cost
 
-__all__ = ["Vectorised"]
+__all__ = ["Vectorised", "plain_cost"]

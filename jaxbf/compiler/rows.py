@@ -38,7 +38,9 @@ def sum_rows(elements: Value, fractions: Sequence[tuple[Value, Value]], shape: S
     roots = [expand(value, shape) for value in (elements, *(each for _, each in fractions))]
     local = ancestors(
         filter(_is_local, roots),
-        lambda node: (v for v, cut in zip(node.inputs, node.by_row, strict=True) if cut * _is_local(v)),
+        lambda node: (
+            v for v, cut in zip(node.inputs, node.by_row, strict=True) if cut * _is_local(v)
+        ),
     )
     # What the loop reads: the inputs that it does not compute itself, some cut into rows.
     edges = [(root, True) for root in roots] + [(scale, False) for scale in scales]

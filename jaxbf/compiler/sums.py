@@ -101,7 +101,9 @@ def _as_linear(term: Term, shape: Shape) -> tuple[Array, Value] | None:
 
 
 def _times(matrix: Array, coefficients: Value) -> Value:
-    return product(matrix, coefficients) if coefficients.shape else mul(matrix[..., 0], coefficients)
+    return (
+        product(matrix, coefficients) if coefficients.shape else mul(matrix[..., 0], coefficients)
+    )
 
 
 def _sum_of_squares(term: Term, shape: Shape) -> Value | None:

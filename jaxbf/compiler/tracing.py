@@ -46,7 +46,9 @@ class Vectorised:
     def __init__(self, function: Callable, *examples: Any) -> None:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         self._structure = jax.tree.structure(shapes)
-        self._arguments = [Node("argument", np.asarray, (), a.shape, a.dtype) for a in traced.in_avals]
+        self._arguments = [
+            Node("argument", np.asarray, (), a.shape, a.dtype) for a in traced.in_avals
+        ]
         self._shapes = [aval.shape for aval in traced.out_avals]
         self._outputs = _read(traced, self._arguments)
 
@@ -185,7 +187,9 @@ def _dot(inputs: list[Value], dimensions: Any, dtype: Any) -> Value | None:
     for side in (0, 1):
         matrix, vector = inputs[side], inputs[1 - side]
         if not varies(matrix) and len(vector.shape) == 1 and vector.dtype == dtype:
-            return graph.product(jnp.moveaxis(matrix, contracted[side][0], -1).astype(dtype), vector)
+            return graph.product(
+                jnp.moveaxis(matrix, contracted[side][0], -1).astype(dtype), vector
+            )
     return None
 
 

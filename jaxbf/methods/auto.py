@@ -1,1 +1,143 @@
-class Auto: ...
+"""The default estimator: scout, fit a proposal on one of two rungs, and finish."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxbf.execution.workers import map_tasks
+from jaxbf.methods.finish import Finish, sampling_trouble
+from jaxbf.methods.job import Job, concatenate, select, update
+from jaxbf.methods.method import Estimate, Method, most_points, whole_number
+from jaxbf.methods.proposal import Proposal
+from jaxbf.methods.scout import (
+    Peak,
+    Scouting,
+    check_dimension,
+    climb_from,
+    laplace_log_mass,
+    scout_batch,
+)
+from jaxbf.methods.smc import require_host
+from jaxbf.methods.thorough import Thorough
+from jaxbf.model.model import Arrays
+from jaxbf.model.names import unknown_name
+from jaxbf.model.parameters import given_parameters
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, log_sum_exp
+from jaxbf.results.status import Finding
+
+LEAST_EFFICIENCY = 0.1
+"""Below this share of effective draws, one Gaussian is not a fair picture of the posterior."""
+THOROUGH_BUDGET = 300_000
+
+
+@dataclass(frozen=True, eq=False)
+class Auto(Method):
+    """Works until the standard error is under a tolerance, or says why it is not.
+
+    A posterior with one smooth peak gets importance sampling at that peak. Any other gets a census
+    of its modes, SMC, and importance sampling from a mixture fitted to both.
+
+    Args:
+        tolerance: The standard error to reach, for each log evidence.
+        max_evaluations: The likelihood evaluations to allow for each data set. The first search
+            and a pilot run, some tens of thousands together, always happen.
+        starts: More places to look for modes: a dict of parameter values, or a list of them.
+    """
+
+    tolerance: float = 0.01
+    max_evaluations: int = 100_000_000
+    starts: Arrays | Sequence[Arrays] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tolerance, numbers.Real) and 0 < self.tolerance < math.inf):
+            raise ValueError(f"tolerance must be a positive number, not {self.tolerance!r}.")
+        budget = whole_number("max_evaluations", self.max_evaluations, 1, most_points())
+        starts = [self.starts] if isinstance(self.starts, Mapping) else list(self.starts or ())
+        if not all(isinstance(start, Mapping) for start in starts):
+            raise TypeError("starts must be a dict of parameter values, or a list of such dicts.")
+        vars(self).update(max_evaluations=budget, starts=tuple(starts) or None)
+
+    def check(self, *jobs: Job) -> None:
+        require_host("Auto")
+        check_dimension(*jobs)
+        known = [name for job in jobs for name in job.target.model.declared]
+        for start in self.starts or ():
+            if unknown := [name for name in start if name not in known]:
+                raise unknown_name("parameter (named by starts)", unknown[0], dict.fromkeys(known))
+
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
+        # A looser tolerance saves draws, but must not let a mode go unnoticed.
+        negligible = min(self.tolerance, 0.01) / 100
+        starts = self._starts(job)
+        peak = scout_batch(job, negligible)
+        if starts is not None:
+            peak = _with_rivals(peak, climb_from(job, peak.frame, starts))
+        finish = Finish(self.tolerance, self.max_evaluations, draws)
+        estimate = _quick(job, peak, peak.doubt(negligible), finish)
+        affordable = self.max_evaluations - estimate.n_evaluations > THOROUGH_BUDGET
+        troubled = sampling_trouble(estimate.finding) | np.isin(estimate.finding, _DOUBTS)
+        if not (hard := np.flatnonzero(troubled & affordable)).size:
+            return estimate
+
+        def go_up(task: tuple[int, Job]) -> Estimate:
+            index, single = task
+            own_starts = None if starts is None else starts[index]
+            spent = int(estimate.n_evaluations[index])
+            rung = Thorough(single, select(peak.frame, index), finish, spent, own_starts)
+            found = rung.estimate()
+            return found or select(estimate, [index])._replace(n_evaluations=np.array([rung.spent]))
+
+        tasks = list(zip(hard, job.subset(hard).singly(), strict=True))
+        return update(estimate, hard, concatenate(list(map_tasks(go_up, tasks))))
+
+    def _starts(self, job: Job) -> Array | None:
+        """The user's starts as coordinates. A parameter that is left out takes a central value."""
+        points = [point for start in self.starts or () for point in _points(job.target, start)]
+        return (
+            np.stack([job.run(_locate, common=(point,)) for point in points], 1) if points else None
+        )
+
+
+_DOUBTS = [Finding.NO_MODE, Finding.SEVERAL_MODES]
+
+
+def _with_rivals(peak: Peak, found: Scouting) -> Peak:
+    """Count the mass of further modes against the peak, unless they are the peak itself."""
+    offsets = np.linalg.solve(peak.mode.basis, (found.modes.x - peak.mode.x[:, None]).mT)
+    others = log_sum_exp(np.where((offsets**2).sum(1) > 1, found.log_mass, -np.inf))
+    with np.errstate(invalid="ignore", over="ignore"):
+        share = peak.rival_share + np.exp(others - laplace_log_mass(peak.mode))
+    return peak._replace(rival_share=share, evaluations=peak.evaluations + found.evaluations)
+
+
+def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
+    def review(estimate: Estimate, draws: int) -> Estimate:
+        poor = estimate.diagnostics["effective_sample_size"] < LEAST_EFFICIENCY * draws
+        poor &= estimate.finding == Finding.NONE
+        return estimate._replace(finding=np.where(poor, Finding.FEW_DRAWS, estimate.finding))
+
+    draws = 1024 if job.chunk > 1 else _pilot_draws(job.target)
+    proposal = Proposal.at(peak.mode, peak.frame)
+    quick = replace(finish, review=review, retry_below=2048)
+    return quick(job, proposal, peak.evaluations, draws, doubt=doubt)
+
+
+def _pilot_draws(target: Target) -> int:
+    """For one data set, a generous run costs little more than the call itself."""
+    return 2 ** int(np.clip(np.log2(2e7 / target.cost[0]), 12, 14))
+
+
+def _points(target: Target, start: Arrays) -> list[Arrays]:
+    """One start, or several if the values have leading axes."""
+    own = {name: value for name, value in start.items() if name in target.free}
+    values, shape = given_parameters(target, own, "starts")
+    return [select(values, index) for index in range(math.prod(shape) if values else 0)]
+
+
+def _locate(target: Target, data: Arrays, _seed: Array, point: Arrays) -> Array:
+    _, central, _ = target.draw(np.full(target.uniforms, 0.5), data)
+    return target.locate({**central, **point}, data)

@@ -147,7 +147,9 @@ def _with_integrand(
     return use(target, data, build(target, data, seed, lanes, *arguments), *rest, **settings)
 
 
-def _tally(_target: Target, _data: Arrays, of: Integrand, start: Array, stop: Array, dtype: Any) -> Tally:
+def _tally(
+    _target: Target, _data: Arrays, of: Integrand, start: Array, stop: Array, dtype: Any
+) -> Tally:
     def log_weights(step: Array) -> Array:
         return of.log_weights(stored(of.points.block(step, dtype)))
 

@@ -44,6 +44,14 @@ def evidences(
     models: Sequence[Model], data: Any, method: Method | None, key: Any, batch: Batch
 ) -> list[Evidence]:
     """Each model's evidence, after checking all of them. It does not warn."""
+    method, inputs = prepare(models, data, method, key, batch)
+    return [each.evidence(method) for each in inputs]
+
+
+def prepare(
+    models: Sequence[Model], data: Any, method: Method | None, key: Any, batch: Batch
+) -> tuple[Method, list["Checked"]]:
+    """The method to use, and each model's job, after every check that can raise."""
     method = Auto() if method is None else method
     if not isinstance(method, Method):
         raise TypeError(
@@ -53,7 +61,7 @@ def evidences(
     for each in inputs:
         each.job.target.require_proper()
     method.check(*(each.job for each in inputs))
-    return [each.evidence(method) for each in inputs]
+    return method, inputs
 
 
 @dataclass(frozen=True)

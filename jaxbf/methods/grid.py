@@ -13,6 +13,7 @@ from jaxbf.compiler import Vectorised
 from jaxbf.methods.averaging import Average, Integrand
 from jaxbf.methods.job import Job
 from jaxbf.methods.method import Estimate, Method, most_points, precision_name, whole_number
+from jaxbf.methods.resampling import resample
 from jaxbf.model.charts import Chart, Point
 from jaxbf.model.distributions import element_support, fits, limits
 from jaxbf.model.model import Arrays
@@ -58,7 +59,9 @@ class Grid(Method):
             raise TypeError(f"bounds must be a dict such as {{'a': (0, 1)}}, not {self.bounds!r}.")
         for name, pair in (self.bounds or {}).items():
             ordered = isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2
-            if not (ordered and all(np.isfinite(end).all() for end in pair) and np.less(*pair).all()):
+            if not (
+                ordered and all(np.isfinite(end).all() for end in pair) and np.less(*pair).all()
+            ):
                 raise ValueError(
                     f"The bounds of {name!r} must be finite (low, high) with low < high, not {pair}."
                 )
@@ -103,7 +106,7 @@ class Grid(Method):
         each = tuple(np.broadcast_to(array, (job.size, *array.shape)) for array in arguments)
         return Average(job, _integrand, each, self.dtype)
 
-    def estimate(self, job: Job) -> Estimate:
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
         axes = self._axes(job.target)
         fine = self._cells(axes, self.cells)
         coarse = [self._cells(axes, cells) for cells in _coarser(self.cells, len(fine))]
@@ -117,7 +120,9 @@ class Grid(Method):
         summary = mean(fine, 0.5 / fine)
         xp = namespace(summary)
         with np.errstate(all="ignore"):
-            changes = [abs(mean(cells, 0.5 / cells).log_mean - summary.log_mean) for cells in coarse]
+            changes = [
+                abs(mean(cells, 0.5 / cells).log_mean - summary.log_mean) for cells in coarse
+            ]
             # The density at an edge, times the axis' length, bounds what even a slow tail loses.
             cut_mass = xp.zeros(job.size)
             for axis, side in np.argwhere(axes.cut):
@@ -126,7 +131,8 @@ class Grid(Method):
                 edge = mean(cells, np.where(on_edge, abs(side - 0.5 / fine), 0.5 / cells))
                 cut_mass = cut_mass + xp.exp(edge.log_mean - summary.log_mean)
             change = xp.maximum(*changes)
-        verdict = self._average(job, axes, fine, 0.5 / fine).judge(summary)
+        average = self._average(job, axes, fine, 0.5 / fine)
+        verdict = average.judge(summary)
         fewest = FEWEST_CELLS_ACROSS ** np.sum(axes.integers == 0)
         too_coarse = (summary.effective_sample_size < fewest * (1 - 1e-9)) | ~(change < MOST_ERROR)
         finding = first_finding(
@@ -136,13 +142,14 @@ class Grid(Method):
         )
         error = change + cut_mass + verdict.rounding
         diagnostics = verdict.diagnostics | {"cut_mass": cut_mass}
-        return Estimate(summary.log_mean, error, finding, xp.full(job.size, spent), diagnostics)
+        x = resample(average, int(fine.prod()), summary.log_mean, draws)
+        return Estimate(summary.log_mean, error, finding, xp.full(job.size, spent), diagnostics, x)
 
 
 def _coarser(cells: int, dimension: int) -> tuple[int, int]:
     """Two smaller counts with no common factor, so that a jump does not align with both."""
-    ratio = 2 / 3 if cells**dimension < 2**18 else min(2 / 3, 20 ** (-1 / dimension))
-    first = max(1, round(cells * ratio))
+    affordable = max(10_000, cells**dimension / 20) ** (1 / dimension)
+    first = max(1, round(min(cells * 2 / 3, affordable)))
     second = max(1, round(first * 0.8))
     while math.gcd(second, first * cells) > 1:
         second -= 1
@@ -161,7 +168,10 @@ def _rows(name: str, shape: tuple, low: Any, high: Any, discrete: bool, bounds: 
         raise ValueError(f"The bounds of {name!r} do not fit its shape, {shape}.")
     if np.any(np.greater(first, high) | np.less(last, low)):
         raise ValueError(f"The bounds of {name!r}, {bounds}, lie outside its prior's support.")
-    cut = [np.isfinite(first) & ~np.less_equal(first, low), np.isfinite(last) & ~np.greater_equal(last, high)]
+    cut = [
+        np.isfinite(first) & ~np.less_equal(first, low),
+        np.isfinite(last) & ~np.greater_equal(last, high),
+    ]
     integers = 0
     if discrete:
         first, last = np.fmax(np.ceil(first), low), np.fmin(np.floor(last), high)

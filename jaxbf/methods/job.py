@@ -1,7 +1,7 @@
 """A checked model and its data, and the way to run a stage on every data set."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -14,32 +14,14 @@ from jaxbf.execution.batches import chunk_size, map_batch
 from jaxbf.execution.programs import Program, on_cpu, tracing
 from jaxbf.model import checks
 from jaxbf.model.data import Data
+from jaxbf.model.keys import as_seed
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, is_traced, namespace
+from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.hashing import derive
 
 Stage = Callable[..., Any]
 """A pure function `(target, data, seed, *arguments, **settings)` for one data set."""
-
-
-def seed_of(key: Any) -> Array:
-    """The 32-bit seed of an integer or a JAX key; `jax.random.key(n)` gives the same as n."""
-    if isinstance(key, int | np.integer) and not isinstance(key, bool):
-        words = np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
-    elif not isinstance(key, jax.Array | np.ndarray):
-        words = None
-    elif jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.shape:
-        words = jax.random.key_data(key)
-    elif key.shape == (2,) and key.dtype == np.uint32:
-        words = key
-    elif not key.shape and jnp.issubdtype(key.dtype, jnp.integer):
-        words = jax.random.key_data(jax.random.key(key))
-    else:
-        words = None
-    if words is None:
-        raise TypeError(f"key must be an integer or one JAX key, not {key!r}.")
-    return derive(np.uint32(0), *(words if is_traced(words) else np.asarray(words)))
 
 
 @dataclass(frozen=True)
@@ -58,7 +40,7 @@ class Job:
         """Check the model against the data's shapes. `stream` tells like-named models apart."""
         target = Target.of(model, data)
         identity = zlib.crc32(repr((model.name, *model.prior)).encode())
-        seeds = derive(seed_of(key), np.uint32(identity), stream, np.arange(data.size))
+        seeds = derive(as_seed(key), np.uint32(identity), stream, np.arange(data.size))
         shared = {name: data[name] for name in target.layout if name not in data.batch}
         batched = {name: data[name] for name in target.layout if name in data.batch}
         return cls(target, shared, batched, seeds, _chunk(target, data.size))
@@ -93,7 +75,12 @@ class Job:
         return replace(self, seeds=derive(self.seeds, *labels))
 
     def run(
-        self, stage: Stage, *each: Any, common: tuple = (), together: int | None = 1, **settings: Any
+        self,
+        stage: Stage,
+        *each: Any,
+        common: tuple = (),
+        together: int | None = 1,
+        **settings: Any,
     ) -> Any:
         """`stage(target, data, seed, *each, *common, **settings)` for every data set.
 
@@ -104,22 +91,26 @@ class Job:
             settings: Hashable constants. New values compile a new program.
         """
         together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
-        key = stage, together, *settings.items()
-        if (program := self.target.programs.get(key)) is None:
-            bound = partial(stage, self.target, **settings)
-            program = Program(partial(_over_data_sets, bound, together))
-            program = self.target.programs.setdefault(key, program)
+        bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
+        program = self.target.program((stage, together, *settings.items()), lambda: Program(bound))
         items = self.batched, self.seeds, each
         return map_batch(lambda part: program(self.shared, common, part), items, self.chunk)
 
-    def run_where(self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any) -> Any:
-        """`run(job, *each)` for the data sets that need it, and `otherwise` for the rest."""
+    def run_where(
+        self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any, **same: Any
+    ) -> Any:
+        """`run(job, *each, **same)` for the data sets that need it, and `otherwise` for the rest."""
         if tracing():
-            return choose(needed, run(self, *each), otherwise)
+            return choose(needed, run(self, *each, **same), otherwise)
         indices = np.flatnonzero(needed)
         if not indices.size:
             return otherwise
-        return update(otherwise, indices, run(self.subset(indices), *select(each, indices)))
+        return update(otherwise, indices, run(self.subset(indices), *select(each, indices), **same))
+
+
+def run_one(job: Job, stage: Stage, *arguments: Any, **settings: Any) -> Any:
+    """Run a stage on a job of one data set."""
+    return select(job.run(stage, common=arguments, **settings), 0)
 
 
 def _chunk(target: Target, size: int) -> int:
@@ -131,7 +122,9 @@ def _chunk(target: Target, size: int) -> int:
     return size if tracing() else chunk_size(size if size < 3 else max(size // 8, 2), fitting)
 
 
-def _over_data_sets(stage: Stage, together: int, shared: Arrays, common: tuple, items: tuple) -> Any:
+def _over_data_sets(
+    stage: Stage, together: int, shared: Arrays, common: tuple, items: tuple
+) -> Any:
     def one(item: tuple) -> Any:
         batched, seed, each = item
         return stage({**shared, **batched}, seed, *each, *common)
@@ -150,8 +143,13 @@ def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage
 
 def select(tree: Any, index: Any) -> Any:
     """Index the leading axis of every leaf."""
-    index = np.asarray(index) if isinstance(index, Sequence) else index
+    index = np.asarray(index) if isinstance(index, list) else index
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def concatenate(trees: list[Any]) -> Any:
+    """Join trees of NumPy arrays along their leading axis."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def update(tree: Any, indices: Array, part: Any) -> Any:

@@ -19,6 +19,8 @@ class Estimate(NamedTuple):
     finding: Array
     n_evaluations: Array
     diagnostics: dict[str, Any]
+    draws: Array | None = None
+    """Equally weighted posterior draws, if asked for: (data sets, draws, unframed coordinates)."""
 
 
 class Method(ABC):
@@ -28,8 +30,11 @@ class Method(ABC):
         """Refuse what this method cannot do for the models of one call, before any heavy work."""
 
     @abstractmethod
-    def estimate(self, job: Job) -> Estimate:
-        """The evidence of each data set, for a model with at least one coordinate."""
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
+        """The evidence of each data set, and that many posterior draws.
+
+        The model has at least one coordinate.
+        """
 
 
 def whole_number(name: str, value: Any, least: int, most: float = np.inf) -> int:

@@ -1,20 +1,21 @@
 """The mean of the likelihood over draws from the prior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxbf.compiler import Vectorised
 from jaxbf.methods.averaging import Average, Integrand
 from jaxbf.methods.job import Job
-from jaxbf.methods.method import Estimate, Method, most_points, precision_name, whole_number
+from jaxbf.methods.method import Estimate, most_points, precision_name, whole_number
+from jaxbf.methods.streaming import Streaming
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
-from jaxbf.numerics.points import REPLICATES, Random, evenly_spread
+from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.numerics.tally import Summary
 from jaxbf.results.status import Finding, first_finding
 
@@ -22,7 +23,7 @@ FEWEST_EFFECTIVE_DRAWS = 30
 
 
 @dataclass(frozen=True)
-class MonteCarlo(Method):
+class MonteCarlo(Streaming):
     """Averages the likelihood over the prior.
 
     It assumes nothing of the posterior's shape, but needs draws to land on it, so it suits few
@@ -44,19 +45,15 @@ class MonteCarlo(Method):
         draws = whole_number("draws", self.draws, 2, most_points())
         vars(self).update(draws=draws, dtype=precision_name(self.dtype))
 
-    def average(self, job: Job) -> Average:
-        return Average(job, _INTEGRANDS[self.sequence], dtype=self.dtype)
-
     def independent(self, draws: int) -> bool:
-        """Whether to treat the draws as independent, which a few Sobol' points nearly are."""
-        return self.sequence == "random" or draws < 4 * REPLICATES
+        return self.sequence == "random" or super().independent(draws)
 
-    def estimate(self, job: Job) -> Estimate:
-        average = self.average(job)
-        return conclude(average, average.summary(self.draws, self.independent(self.draws)), self.draws)
+    def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]:
+        average = Average(job, _INTEGRANDS[self.sequence], dtype=self.dtype)
+        return average, partial(_conclude, average)
 
 
-def conclude(average: Average, summary: Summary, draws: int) -> Estimate:
+def _conclude(average: Average, summary: Summary, draws: int) -> Estimate:
     """The estimate from that many prior draws."""
     verdict = average.judge(summary)
     few = summary.effective_sample_size < FEWEST_EFFECTIVE_DRAWS
@@ -73,9 +70,10 @@ def _integrand(sequence: Any, target: Target, data: Arrays, seed: Array, lanes: 
         weighted = target.log_likelihood(parameters, data) + correction
         return jnp.where(correction == -jnp.inf, correction, weighted)
 
-    point = jax.ShapeDtypeStruct((target.uniforms,), target.origin.dtype)
     points = sequence(seed, target.uniforms, lanes)
-    return Integrand(points, Vectorised(log_weight, point), lambda u: target.draw(u, data)[0])
+    return Integrand(
+        points, Vectorised(log_weight, target.unit_point), lambda u: target.draw(u, data)[0]
+    )
 
 
 _INTEGRANDS = {"sobol": partial(_integrand, evenly_spread), "random": partial(_integrand, Random)}

@@ -1,7 +1,7 @@
 """Charts: for each kind of prior, coordinates on the real line and a way to draw."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +56,6 @@ class Chart:
             return self._draw_weighted(uniforms)
         return self.locate(value), value
 
-    def reframe(self, x: Array, curvature: Array, frame: Frame) -> Frame:
-        """A better frame, from the posterior's curvature in each coordinate at its mode."""
-        return frame
-
     def _sample(self, key: Array) -> Array:
         batch_shape = self.value_shape[: len(self.value_shape) - self.prior.event_dim]
         return self.prior.expand(batch_shape).sample(key)
@@ -113,7 +109,9 @@ class LocationScale(Chart):
         if isinstance(prior, dist.MultivariateNormal):
             self.scale = jnp.linalg.norm(prior.scale_tril, axis=-1)
             correlation_root = prior.scale_tril / self.scale[..., None]
-            self.standard = dist.MultivariateNormal(scale_tril=correlation_root, validate_args=False)
+            self.standard = dist.MultivariateNormal(
+                scale_tril=correlation_root, validate_args=False
+            )
         elif isinstance(prior, dist.GaussianRandomWalk):
             self.scale = jnp.asarray(prior.scale)[..., None]
             self.standard = dist.GaussianRandomWalk(1.0, prior.num_steps, validate_args=False)
@@ -127,7 +125,7 @@ class LocationScale(Chart):
     def shape(self) -> tuple[int, ...]:
         return self.value_shape
 
-    def _conditional(self, frame: Frame) -> tuple[Array, Array]:
+    def conditional(self, frame: Frame) -> tuple[Array, Array]:
         """The mean and standard deviation of z that the frame implies."""
         strength = frame.root_precision * self.scale
         spread = jax.lax.rsqrt(1 + strength**2)
@@ -139,13 +137,13 @@ class LocationScale(Chart):
     def place(self, x: Array, frame: Frame | None = None) -> tuple[Array, Array]:
         if frame is None:
             return self._value(x), jnp.sum(self.standard.log_prob(x))
-        mean, spread = self._conditional(frame)
+        mean, spread = self.conditional(frame)
         value, log_prior = self.place(mean + spread * x)
         return value, log_prior + jnp.sum(jnp.log(spread))
 
     def locate(self, value: Array, frame: Frame | None = None) -> Array:
         z = jnp.where(self.scale > 0, (value - self.loc) / self.scale, 0.0)
-        mean, spread = (0, 1) if frame is None else self._conditional(frame)
+        mean, spread = (0, 1) if frame is None else self.conditional(frame)
         return (z - mean) / spread
 
     def draw(self, uniforms: Uniforms) -> tuple[Array, Array]:
@@ -164,7 +162,8 @@ class LocationScale(Chart):
         return z, self._value(z)
 
     def reframe(self, x: Array, curvature: Array, frame: Frame) -> Frame:
-        mean, spread = self._conditional(frame)
+        """A better frame, from the posterior's curvature in each coordinate at its mode."""
+        mean, spread = self.conditional(frame)
         z = mean + spread * x
         data_to_prior = curvature / spread**2 - 1
         root_precision = jnp.sqrt(data_to_prior) / self.scale
@@ -177,7 +176,7 @@ class HalfNormal(Chart):
     """Drawn through our own normal quantile, which is several times faster than NumPyro's."""
 
     def draw(self, uniforms: Uniforms) -> tuple[Array, Array]:
-        value = -self.prior.scale * normal_quantile(uniforms.take(self.shape) / 2)
+        value = -self.prior.scale * normal_quantile(uniforms.take(self.shape) / 2, jnp.log)
         return self.locate(value), value
 
 
@@ -281,9 +280,6 @@ class Transformed(Chart):
         x, value = self.base.draw(uniforms)
         return x, self.transform(value)
 
-    def reframe(self, x: Array, curvature: Array, frame: Frame) -> Frame:
-        return self.base.reframe(x, curvature, frame)
-
 
 _BY_FAMILY: list[tuple[tuple[type[Distribution], ...], type[Chart]]] = [
     ((dist.Delta,), Point),
@@ -311,6 +307,6 @@ def chart_of(prior: Distribution, value_shape: tuple[int, ...] | None = None) ->
     return Chart(inner, value_shape)
 
 
-def innermost(chart: Chart) -> Chart:
+def innermost(chart: Chart) -> Any:
     """The chart that holds the coordinates."""
     return innermost(chart.base) if isinstance(chart, Transformed) else chart

@@ -40,7 +40,9 @@ def nan_if_invalid(distribution: Distribution) -> Array:
 
 
 def _if_count(count: Array, most: Array, log_prob: Array) -> Array:
-    return jnp.where((count >= 0) & (count <= most) & (jnp.floor(count) == count), log_prob, -np.inf)
+    return jnp.where(
+        (count >= 0) & (count <= most) & (jnp.floor(count) == count), log_prob, -np.inf
+    )
 
 
 def _times_log(count: Array, rate: Array) -> Array:

@@ -34,7 +34,7 @@ class Named(Mapping[str, Array]):
         return name in self._values
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self._values else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

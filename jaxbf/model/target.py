@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from jaxbf.compiler import Vectorised
+from jaxbf.compiler import Vectorised, plain_cost
+from jaxbf.execution.programs import Program
 from jaxbf.model import charts
 from jaxbf.model.charts import Chart, Frame
 from jaxbf.model.data import Data
@@ -67,7 +68,7 @@ class Target:
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model = model
-        self.programs: dict[Hashable, Any] = {}
+        self._programs: dict[Hashable, Program] = {}
         self.coordinates: dict[str, slice] = {}
         self.values: dict[str, jax.ShapeDtypeStruct] = {}
         self.supports: dict[str, tuple[Array, Array, bool] | None] = {}
@@ -75,7 +76,9 @@ class Target:
         self.collapsed: set[str] = set()
         self.children: set[str] = set()
         """Location-scale parameters that depend on others; these follow the frame."""
-        self.dimension, self.discrete, self.observed = 0, False, model.observed
+        self.integers: list[bool] = []
+        """For each coordinate, whether it stands for an integer."""
+        self.dimension, self.observed = 0, model.observed
         layouts = {name: data.layout(name) for name in data}
         self._unread = {name: ValueError(f"Cannot read {name!r} here.") for name in data}
         usable = {k: v for k, v in layouts.items() if not isinstance(v, Exception)}
@@ -130,7 +133,7 @@ class Target:
                 self.children.add(name)
         self.supports[name] = known_box(prior)
         self.improper += [name] * is_improper(prior)
-        self.discrete |= isinstance(inner, charts.Integer)
+        self.integers += [isinstance(inner, charts.Integer)] * size
         self.coordinates[name] = slice(self.dimension, self.dimension + size)
         self.dimension += size
         return chart
@@ -146,6 +149,10 @@ class Target:
         known.insert(0, Target(model, data))
         del known[MOST_SHAPES:]
         return known[0]
+
+    def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
+        """A program for this target, made once."""
+        return self._programs.get(key) or self._programs.setdefault(key, make())
 
     def require_proper(self) -> None:
         """Refuse priors with no normalising constant."""
@@ -189,7 +196,9 @@ class Target:
         log_priors = []
 
         def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            value, log_prior = chart.place(self._part(name, chart, x), self._frame(name, chart, frame))
+            value, log_prior = chart.place(
+                self._part(name, chart, x), self._frame(name, chart, frame)
+            )
             log_priors.append(log_prior)
             return value
 
@@ -221,17 +230,43 @@ class Target:
         parameters = self.walk(data, choose)
         return _join(parts), parameters, jnp.asarray(uniforms.log_weight, float)
 
-    def reframe(self, x: Array, curvature: Array, data: Arrays, frame: Frame) -> Frame:
-        """A better frame, from the posterior's curvature in each coordinate at its mode."""
+    def map_children(
+        self, function: Callable[..., Any], x: Array, data: Arrays, frame: Frame, *more: Any
+    ) -> Any:
+        """`function(chart, x, frame, *more)` on each child's share; the rest keep `more[0]`."""
         parts = []
 
         def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            own = self._part(name, chart, (x, curvature, frame))
-            parts.append(chart.reframe(*own) if name in self.children else own[2])
+            own = self._part(name, chart, (x, frame, *more))
+            parts.append(
+                function(charts.innermost(chart), *own) if name in self.children else own[2]
+            )
             return chart.place(own[0], self._frame(name, chart, frame))[0]
 
         self.walk(data, choose)
-        return Frame(*map(_join, zip(*parts, strict=True)))
+        return jax.tree.map(lambda *each: _join(each), *parts)
+
+    def reframe(self, x: Array, curvature: Array, data: Arrays, frame: Frame) -> Frame:
+        """A better frame, from the posterior's curvature in each coordinate at its mode."""
+
+        def improve(chart: Any, x: Array, frame: Frame, _: Frame, curvature: Array) -> Frame:
+            return chart.reframe(x, curvature, frame)
+
+        return self.map_children(improve, x, data, frame, frame, curvature)
+
+    def convert(self, x: Array, data: Arrays, old: Frame, new: Frame) -> Array:
+        """The same point, in another frame's coordinates."""
+
+        def move(chart: Any, x: Array, old: Frame, _: Array, new: Frame) -> Array:
+            (old_mean, old_spread), (mean, spread) = map(chart.conditional, (old, new))
+            return (old_mean + old_spread * x - mean) / spread
+
+        return self.map_children(move, x, data, old, x, new) if self.children else x
+
+    def no_frame(self, *batch: int) -> Frame:
+        """The frame that leaves every hierarchy non-centred."""
+        zeros = np.zeros((*batch, self.dimension))
+        return Frame(zeros, zeros)
 
     def log_likelihood(self, parameters: Arrays, data: Arrays) -> Array:
         return total_log_likelihood(self.model, parameters, self.entries(data))
@@ -249,6 +284,11 @@ class Target:
     def origin(self) -> jax.ShapeDtypeStruct:
         """The shape and type of the coordinates."""
         return jax.ShapeDtypeStruct((self.dimension,), jnp.result_type(float))
+
+    @property
+    def unit_point(self) -> jax.ShapeDtypeStruct:
+        """The shape and type of the uniform numbers behind a prior draw."""
+        return jax.ShapeDtypeStruct((self.uniforms,), self.origin.dtype)
 
     def measure(self, function: Callable[[Arrays], Any]) -> Any:
         """What a function finds out about the model from abstract data, without computing."""
@@ -272,6 +312,19 @@ class Target:
             return densities.work, densities.width
 
         return self.measure(find)
+
+    @cached_property
+    def gradient_cost(self) -> int:
+        """The operations in one gradient, or 0 if JAX cannot differentiate the model."""
+
+        def find(data: Arrays) -> int:
+            gradient = jax.grad(lambda x: sum(self.log_densities(x, data, None)))
+            return plain_cost(gradient, self.origin)
+
+        try:
+            return self.measure(find)
+        except (ValueError, TypeError, NotImplementedError):
+            return 0
 
 
 def fixed_value(model: Model, name: str, prior: Distribution) -> Array:

@@ -25,7 +25,7 @@ class Uniforms:
         return self._read(start, self.used).reshape(shape)
 
     def normal(self, shape: tuple[int, ...]) -> Array:
-        return normal_quantile(self.take(shape))
+        return normal_quantile(self.take(shape), jnp.log)
 
     def key(self) -> Array:
         """A JAX key, for distributions that can only be sampled."""

@@ -72,11 +72,14 @@ def climb(
         noise = 16 * epsilon * jnp.abs(values[0])
         gain, first = values[0] - here.value, here.evaluations == 0
         expected = length**2 * fraction * (1 - jnp.minimum(fraction, 1) / 2)
-        better = (gain >= -noise) & (values[0] < np.inf) & smooth
+        better = (gain >= -noise) & jnp.isfinite(values[0]) & smooth
         converged = new_slope @ new_slope < tolerance + noise
         curved = curvatures.min() > MOST_GROWTH**-2
         # The Hessian is accurate only if the basis that it was taken in was about right.
-        settled = curved & (scales.min() > 0.1) | (new_slope @ new_slope < tolerance**2) & ~first & ~curved
+        settled = (
+            curved & (scales.min() > 0.1)
+            | (new_slope @ new_slope < tolerance**2) & ~first & ~curved
+        )
         there = Summit(
             x,
             values[0],
@@ -89,7 +92,9 @@ def climb(
         summit = jax.tree.map(lambda a, b: jnp.where(better, a, b), there, here)
         new_length = jnp.linalg.norm(new_slope)
         # The basis changes at each step, so a good step frees the next one to be Newton's own.
-        widened = jnp.where(gain > expected / 4, 4 * jnp.maximum(radius, new_length * fraction), radius)
+        widened = jnp.where(
+            gain > expected / 4, 4 * jnp.maximum(radius, new_length * fraction), radius
+        )
         radius = jnp.where(better, jnp.where(first, new_length, widened), length * fraction / 4)
         return _Climb(
             summit._replace(evaluations=here.evaluations + dimension + 1),

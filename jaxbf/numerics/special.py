@@ -4,7 +4,7 @@ They are for values only: their derivatives are not defined.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import jax
@@ -71,12 +71,12 @@ def _quantile_fit(degree: int) -> tuple[list[float], float, float]:
     return np.polynomial.chebyshev.cheb2poly(series).tolist(), middle, half_width
 
 
-def normal_quantile(u: Array) -> Array:
+def normal_quantile(u: Array, log: Callable[[Array], Array] = log) -> Array:
     """The standard normal quantile, to 1e-9, for u at least 2^-36 from 0 and 1.
 
-    One branch-free polynomial covers the centre and the tails. It takes JAX's own `log`, which
-    the compiler replaces.
+    One branch-free polynomial covers the centre and the tails. Code that goes through the
+    compiler passes `jnp.log`, for it to replace.
     """
     coefficients, middle, half_width = _quantile_fit(28)
-    position = (jnp.sqrt(1 - jnp.log(4 * u * (1 - u))) - middle) * (1 / half_width)
+    position = (jnp.sqrt(1 - log(4 * u * (1 - u))) - middle) * (1 / half_width)
     return (2 * u - 1) * _polynomial(coefficients, position)

@@ -59,7 +59,9 @@ def accumulate(
 
     def step(index: Array, sums: tuple) -> tuple:
         peak, total, squares, peak_step, nan_step = sums
-        first, last = (jnp.clip(i - index * lanes, 0, lanes).astype(jnp.int32) for i in (start, stop))
+        first, last = (
+            jnp.clip(i - index * lanes, 0, lanes).astype(jnp.int32) for i in (start, stop)
+        )
         new = stored(jnp.where((lane >= first) & (lane < last), log_weights(index), -np.inf))
         index, broken = index.astype(jnp.int32), ~(new < np.inf)
         higher = (new > peak) & ~broken
@@ -86,7 +88,10 @@ def _by_replicate(peak: Array, total: Array, squares: Array, peak_step: Array, n
     scale = jnp.exp(peak - top)
     # Each lane's largest weight stands in for its order statistics: few lanes hold two of them.
     candidates = peak.reshape(-1, min(lanes, 1024)).max(0) - top.max()
-    tail = lax.top_k(jnp.pad(candidates, (0, TAIL), "constant", constant_values=-np.inf).astype(jnp.float32), TAIL)[0]
+    tail = lax.top_k(
+        jnp.pad(candidates, (0, TAIL), "constant", constant_values=-np.inf).astype(jnp.float32),
+        TAIL,
+    )[0]
     return Tally(
         top,
         (total * scale).sum(0),

@@ -96,8 +96,7 @@ class Comparison(Result):
         return f"Comparison of {len(self.names):,} models"
 
     def _columns(self) -> dict[str, Array]:
-        index = np.arange(np.prod(self.shape, dtype=int)).reshape(*self.shape, 1)
-        return ({"data_set": index} if self.shape else {}) | {
+        return self._data_set_column() | {
             "model": np.array(self.names, dtype=object),
             "log_evidence": self.log_evidence,
             "standard_error": self.standard_error,

@@ -104,6 +104,11 @@ class Result:
         """The text for one data set."""
         return self._tabulate()
 
+    def _data_set_column(self) -> dict[str, Array]:
+        """For results with several rows to a data set."""
+        index = np.arange(np.prod(self.shape, dtype=int)).reshape(*self.shape, 1)
+        return {"data_set": index} if self.shape else {}
+
     def _flat_columns(self) -> dict[str, np.ndarray]:
         columns = self._columns()
         arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
@@ -112,7 +117,9 @@ class Result:
     def _tabulate(self) -> str:
         columns: dict[str, Any] = self._flat_columns()
         rows = len(columns.pop("reliable"))
-        columns["status"] = [Status(code).name for code in columns["status"][: formatting.MOST_ROWS]]
+        columns["status"] = [
+            Status(code).name for code in columns["status"][: formatting.MOST_ROWS]
+        ]
         return f"{self._title()}\n{formatting.table(columns, rows)}"
 
     def to_pandas(self) -> Any:

@@ -32,8 +32,8 @@ class Status(IntEnum):
 _MESSAGES = {
     Status.OK: "The estimate passed its diagnostics.",
     Status.APPROXIMATE: "This is an approximation with no error bar. Use Auto() to get one.",
-    Status.IMPRECISE: "The error is valid but above the tolerance. Allow more evaluations.",
-    Status.UNRELIABLE: "The estimate failed its diagnostics. Do not use it; try Auto().",
+    Status.IMPRECISE: "The error is valid, but larger than was asked for. Allow for it.",
+    Status.UNRELIABLE: "The estimate failed its diagnostics. Do not use it; try another method.",
     Status.NAN_LIKELIHOOD: (
         "The likelihood is NaN or infinite where the posterior has mass. Restrict the prior, or "
         "return -inf for impossible parameters."
@@ -129,10 +129,10 @@ def status_of(finding: Array) -> Array:
     return namespace(finding).asarray(np.array([each.status for each in Finding]))[finding]
 
 
-def first_finding(*checks: tuple[Array, Finding]) -> Array:
+def first_finding(*checks: tuple[Array, Array]) -> Array:
     """The finding of the first check that holds, or `Finding.NONE`."""
     xp = namespace(checks)
     result = xp.asarray(int(Finding.NONE))
     for holds, finding in reversed(checks):
-        result = xp.where(holds, int(finding), result)
+        result = xp.where(holds, xp.asarray(finding), result)
     return result

@@ -1,0 +1,42 @@
+"""Collects each benchmark's comparison with its baselines, and prints them at the end."""
+
+import math
+import time
+from collections import defaultdict
+
+import pytest
+
+_speedups = defaultdict(list)
+
+
+def best_seconds(function, repeats=3):
+    """The fastest of a few runs, after one that compiles."""
+    function()
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+@pytest.fixture
+def report(benchmark):
+    """report(group, label, ours, rivals): seconds for jaxbf, and a dict of them for the rivals."""
+
+    def add(group, label, ours, rivals):
+        benchmark.extra_info.update(jaxbf=ours, **rivals)
+        _speedups[group].append((label, ours, rivals))
+
+    return add
+
+
+def pytest_terminal_summary(terminalreporter):
+    for group, rows in _speedups.items():
+        terminalreporter.section(group)
+        ratios = [min(rivals.values()) / ours for _, ours, rivals in rows]
+        for (label, ours, rivals), ratio in zip(rows, ratios, strict=True):
+            others = "  ".join(f"{name} {seconds:.3g}" for name, seconds in rivals.items())
+            terminalreporter.line(f"{label:40} {ratio:7.1f}x  jaxbf {ours:.3g}  {others}")
+        mean = math.exp(sum(map(math.log, ratios)) / len(ratios))
+        terminalreporter.line(f"geometric mean {mean:.1f}x, least {min(ratios):.1f}x")

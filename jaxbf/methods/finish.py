@@ -1,0 +1,79 @@
+"""Importance sampling from a frozen proposal, until the error meets a tolerance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxbf.methods.importance import weigh
+from jaxbf.methods.job import Job
+from jaxbf.methods.method import Estimate
+from jaxbf.methods.proposal import Proposal
+from jaxbf.methods.resampling import resample
+from jaxbf.numerics.arrays import Array
+from jaxbf.results.status import Finding
+
+MARGIN = 0.6
+"""Runs are sized to reach this share of the tolerance, so that few stop on a lucky error."""
+MOST_GROWTH = 16
+EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW = 4
+
+
+def sampling_trouble(finding: Array) -> Array:
+    """Whether a better proposal might cure it."""
+    return np.isin(finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS, Finding.NO_SUPPORT])
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Each run that falls short sizes a fresh one, so no estimate has chosen its own length."""
+
+    tolerance: float
+    budget: int
+    posterior_draws: int
+    retry_below: int = 0
+    """A run of fewer draws that fails its diagnostics is tried again, longer."""
+    most_draws: float = np.inf
+    review: Callable[[Estimate, int], Estimate] = lambda estimate, _draws: estimate
+
+    def __call__(
+        self,
+        job: Job,
+        proposal: Proposal,
+        spent: Array,
+        draws: int,
+        sized: bool = False,
+        doubt: Array = Finding.NONE,
+    ) -> Estimate:
+        job = job.reseeded(3, draws)
+        average = proposal.average(job)
+        estimate = self.review(weigh(average, average.summary(draws), draws, doubt), draws)
+        spent, error = spent + draws, estimate.standard_error
+        with np.errstate(all="ignore"):
+            useful = estimate.diagnostics["effective_sample_size"]
+            scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws / useful
+            growth = np.maximum((error / (MARGIN * self.tolerance)) ** 2, scarcity)
+            needed = np.maximum(draws * ((error / self.tolerance) ** 2 - 1), 0)
+        sound = estimate.finding == Finding.NONE
+        short = sound & ((error > self.tolerance * (1 if sized else MARGIN)) | (scarcity > 1))
+        retry = sampling_trouble(estimate.finding) & (draws < self.retry_below)
+        growth = np.where(short, growth, MOST_GROWTH)
+        longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, MOST_GROWTH)))
+        longer = np.minimum(longer, np.minimum(self.budget - spent, self.most_draws) // 1024 * 1024)
+        again = (short | retry) & (longer > 1.2 * draws)
+        estimate = estimate._replace(
+            finding=np.where(
+                sound & (error > self.tolerance), Finding.OVER_TOLERANCE, estimate.finding
+            ),
+            n_evaluations=spent,
+            diagnostics=estimate.diagnostics | {"evaluations_needed": needed},
+            draws=resample(
+                average, draws, np.where(again, np.nan, estimate.log_evidence), self.posterior_draws
+            ),
+        )
+        for count, enough in {*zip(longer[again], growth[again] < MOST_GROWTH, strict=True)}:
+            group = again & (longer == count) & ((growth < MOST_GROWTH) == enough)
+            estimate = job.run_where(
+                group, estimate, self, proposal, spent, draws=int(count), sized=bool(enough)
+            )
+        return estimate

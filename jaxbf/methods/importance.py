@@ -1,0 +1,66 @@
+"""Importance sampling from a proposal fitted at the mode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jaxbf.methods.averaging import Average
+from jaxbf.methods.job import Job
+from jaxbf.methods.method import Estimate, most_points, precision_name, whole_number
+from jaxbf.methods.proposal import Proposal
+from jaxbf.methods.scout import check_dimension, scout_batch
+from jaxbf.methods.streaming import Streaming
+from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.tally import Summary, pareto_limit
+from jaxbf.results.status import Finding, first_finding
+
+NEGLIGIBLE_SHARE = 1e-4
+FEWEST_EFFECTIVE_DRAWS = 50
+
+
+@dataclass(frozen=True)
+class Importance(Streaming):
+    """Importance sampling with a heavy-tailed proposal at the mode, at a fixed cost.
+
+    It suits a posterior with one smooth peak, and says so when it meets another kind.
+
+    Args:
+        draws: How many draws to use.
+        dtype: "float32" is faster; the error then includes its rounding.
+    """
+
+    draws: int = 16_384
+    dtype: Any = "float64"
+
+    def __post_init__(self) -> None:
+        draws = whole_number("draws", self.draws, 64, most_points())
+        vars(self).update(draws=draws, dtype=precision_name(self.dtype))
+
+    def check(self, *jobs: Job) -> None:
+        check_dimension(*jobs)
+
+    def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]:
+        peak = scout_batch(job, NEGLIGIBLE_SHARE)
+        average = Proposal.at(peak.mode, peak.frame).average(job.reseeded(1), self.dtype)
+
+        def conclude(summary: Summary, draws: int) -> Estimate:
+            estimate = weigh(average, summary, draws, peak.doubt(NEGLIGIBLE_SHARE))
+            return estimate._replace(n_evaluations=draws + peak.evaluations)
+
+        return average, conclude
+
+
+def weigh(average: Average, summary: Summary, draws: int, doubt: Array) -> Estimate:
+    """Judge the weights. A doubt about the proposal ranks below a fault in the model."""
+    verdict = average.judge(summary)
+    # Weights that are all near their mean have no tail, whatever shape is fitted to it.
+    stands_out = summary.largest_share * draws > 4 + draws**0.25
+    finding = first_finding(
+        *verdict.checks,
+        (doubt != Finding.NONE, doubt),
+        (stands_out & (summary.pareto_k > pareto_limit(draws)), Finding.HEAVY_TAILS),
+        (summary.effective_sample_size < min(FEWEST_EFFECTIVE_DRAWS, draws / 4), Finding.FEW_DRAWS),
+    )
+    diagnostics = verdict.diagnostics | {"pareto_k": summary.pareto_k}
+    spent = namespace(summary).full(average.job.size, draws)
+    return Estimate(summary.log_mean, verdict.error, finding, spent, diagnostics)

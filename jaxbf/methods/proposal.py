@@ -1,0 +1,178 @@
+"""The importance sampler's proposal: a mixture of ellipsoidal, heavy-tailed components.
+
+A component stretches a standard normal draw z along its radius, from s = |z|² to
+S = c ν (exp(s/ν) - 1), and maps it through a basis. In two dimensions that is Student's t with ν
+degrees of freedom, and in any number it has the same power-law tail. Unlike Student's t it needs
+no chi-squared draw, so it is a smooth image of Sobol' points. Each component has a core, and a
+wide defensive shell that keeps the weights bounded.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxbf.methods.averaging import Average, Integrand
+from jaxbf.methods.job import Job, select
+from jaxbf.model.charts import Frame
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics import special
+from jaxbf.numerics.arrays import Array, log_sum_exp, namespace, stored
+from jaxbf.numerics.linear import column_sums, matmul
+from jaxbf.numerics.mixture import Mixture
+from jaxbf.numerics.newton import Summit
+from jaxbf.numerics.points import evenly_spread
+
+DEFENSIVE_SHARE = 1 / 8
+
+
+class Proposal(NamedTuple):
+    """Components run along the axis after any batch axis. Those of weight 0 come last."""
+
+    frame: Frame
+    weights: Array
+    means: Array
+    bases: Array
+    log_volumes: Array
+
+    @staticmethod
+    def at(mode: Summit, frame: Frame) -> "Proposal":
+        """One component for each data set, matched to the curvature at its mode."""
+        fields = namespace(mode).ones_like(mode.value), mode.x, mode.basis, mode.log_volume
+        return Proposal(frame, *(each[:, None] for each in fields))
+
+    @staticmethod
+    def of(mixture: Mixture, frame: Frame, capacity: int) -> "Proposal":
+        """For one data set. Padding to a fixed capacity lets one program serve any mixture."""
+        count = len(mixture.weights)
+        index = np.arange(capacity if count > 1 else 1)
+        means, bases, log_volumes = select((*mixture[1:], mixture.log_volumes), index % count)
+        weights = np.pad(mixture.weights, (0, len(index) - count))
+        return select(Proposal(frame, weights, means, bases, log_volumes), None)
+
+    def average(self, job: Job, dtype: str = "float64") -> Average:
+        lanes = 2**16 if job.chunk == 1 else 2**9
+        return Average(job, integrand, (self,), dtype, lanes)
+
+
+def _shells(dimension: int) -> tuple[tuple[float, float], ...]:
+    """(ν, c ν) for the core and for the defensive shell."""
+    shapes = (
+        (dimension + 8, 1 + 0.3 / dimension),
+        (1 + math.sqrt(2 * dimension), 1.3 + 6 / dimension),
+    )
+    # A typical draw, with s equal to the dimension, is widened by the given factor.
+    return tuple((nu, widen * dimension / math.expm1(dimension / nu)) for nu, widen in shapes)
+
+
+def _log_density(radius_squared: Array, dimension: int) -> Array:
+    """The density of a component with the identity for a basis."""
+    xp = namespace(radius_squared)
+    log, log1p, keep = (
+        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, stored)
+    )
+    radius_squared = xp.maximum(radius_squared, 1e-20)
+    shells = []
+    for share, (nu, scale) in zip(
+        (1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE), _shells(dimension), strict=True
+    ):
+        s = keep(nu * log1p(radius_squared * (1 / scale)))
+        constant = math.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
+        shells.append(constant - s * (0.5 + 1 / nu) + (dimension / 2 - 1) * log(s / radius_squared))
+    return np.logaddexp(*shells) if xp is np else _log_add(*map(stored, shells))
+
+
+def log_density_at(mixture: Mixture, x: Array) -> Array:
+    """The density of the proposal made from a mixture, at points on the host."""
+    if not len(x):
+        return np.empty(0)
+    terms = _log_density(mixture.distances(x), x.shape[1])
+    return log_sum_exp(terms + (np.log(mixture.weights) - mixture.log_volumes)[:, None], 0)
+
+
+def _log_add(a: Array, b: Array) -> Array:
+    return jnp.maximum(a, b) + special.log(1 + jnp.exp(-jnp.abs(a - b)))
+
+
+def _skews(log_posterior: Callable[[Array], Array], mode: Array, root: Array) -> Array:
+    """For each side of each axis, the κ with which y + κ y|y| reaches as far as the posterior.
+
+    Scale parameters have an exponential tail on one side, which no ellipsoid fits. As in Geweke
+    (1989), the tail is measured by how far the density has fallen at a few distances.
+    """
+    distances = np.array([3.0, 6, 12])[:, None, None]
+    steps = (distances * np.array([-1, 1])[:, None]).ravel()
+    offsets = (root[:, None, :] * steps[:, None]).reshape(len(mode), -1)
+    values = stored(log_posterior(stored(mode[:, None] + jnp.pad(offsets, ((0, 0), (1, 0))))))
+    squared = 2 * (values[0] - values[1:]).reshape(3, 2, -1)
+    skews = (distances - jnp.sqrt(squared)) / squared
+    return jnp.where(squared < 40, jnp.nan_to_num(skews, nan=1.0), 0).max(0).clip(0, 1)
+
+
+def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array, Array]:
+    """Draws and their log density, from points with one coordinate more than the target has."""
+    _, weights, means, bases, log_volumes = jax.tree.map(lambda a: a.astype(u.dtype), proposal)
+    dimension = len(u) - 1
+    (core_nu, core_scale), (wide_nu, wide_scale) = _shells(dimension)
+    wide = u[0] < DEFENSIVE_SHARE
+    z = stored(special.normal_quantile(u[1:]))
+    s = jnp.maximum(column_sums(z**2), 1e-20)
+    growth = jnp.expm1(s * jnp.where(wide, 1 / wide_nu, 1 / core_nu))
+    radius_squared = stored(jnp.where(wide, wide_scale, core_scale) * growth)
+    z = stored(z * stored(jnp.sqrt(radius_squared / s)))
+    if skews is not None:
+        bend = jnp.where(z < 0, *skews.astype(u.dtype)[..., None]) * jnp.abs(z)
+        x = means[0, :, None] + matmul(bases[0], stored(z * (1 + bend)))
+        log_jacobian = log_volumes[0] + column_sums(special.log(1 + 2 * bend))
+        return stored(x), _log_density(radius_squared, dimension) - log_jacobian
+
+    position = jnp.where(
+        wide, u[0] / DEFENSIVE_SHARE, (u[0] - DEFENSIVE_SHARE) / (1 - DEFENSIVE_SHARE)
+    )
+    starts, inverses = jnp.cumsum(weights) - weights, jnp.linalg.inv(bases)
+
+    def place(k: Array, x: Array) -> Array:
+        return jnp.where(position >= starts[k], means[k, :, None] + matmul(bases[k], z), x)
+
+    def add_density(k: Array, total: Array) -> Array:
+        distance = column_sums(matmul(inverses[k], x - means[k, :, None]) ** 2)
+        return _log_add(
+            total, jnp.log(weights[k]) - log_volumes[k] + _log_density(distance, dimension)
+        )
+
+    used = jnp.sum(weights > 0)
+    x = lax.fori_loop(0, used, place, z)
+    return x, lax.fori_loop(0, used, add_density, jnp.full_like(s, -np.inf))
+
+
+def integrand(
+    target: Target, data: Arrays, seed: Array, lanes: int, proposal: Proposal
+) -> Integrand:
+    """The posterior's density over the proposal's, as a function on the unit cube."""
+    densities = target.vectorised(data, proposal.frame)
+    skews = None
+    if len(proposal.weights) == 1:
+        # A triangular basis keeps each axis with one parameter.
+        root = jnp.linalg.qr(proposal.bases[0].T, mode="r").T
+        proposal = proposal._replace(bases=root[None])
+        skews = _skews(lambda x: unnormalised(*densities(x)), proposal.means[0], root)
+
+    def log_weights(u: Array) -> Array:
+        x, log_density = transform(proposal, skews, u)
+        return unnormalised(*densities(x)) - stored(log_density)
+
+    def coordinates(u: Array) -> Array:
+        x, _ = transform(proposal, skews, u[:, None])
+        return target.convert(x[:, 0], data, proposal.frame, target.no_frame())
+
+    return Integrand(evenly_spread(seed, target.dimension + 1, lanes), log_weights, coordinates)
+
+
+def unnormalised(log_prior: Array, log_likelihood: Any) -> Array:
+    """The log posterior. Where the prior is zero the likelihood does not matter."""
+    return jnp.where(log_prior == -np.inf, log_prior, log_prior + log_likelihood)

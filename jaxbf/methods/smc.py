@@ -1,0 +1,111 @@
+"""Sequential Monte Carlo."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxbf.execution.programs import tracing
+from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
+from jaxbf.methods.job import Job, concatenate, run_one, select
+from jaxbf.methods.method import Estimate, Method, whole_number
+from jaxbf.methods.scout import Scouting, check_dimension, scout
+from jaxbf.methods.tempering import Population, convert, systematic
+from jaxbf.model.charts import Frame
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+from jaxbf.results.status import Finding, first_finding
+
+ISLANDS = 16
+WIDENING = 1.37
+"""With it, four errors from 16 islands cover as often as four standard deviations would."""
+MOST_ERROR = 0.4
+MOST_CORRELATION = 0.8
+
+
+@dataclass(frozen=True)
+class SMC(Method):
+    """Adaptive tempering from the prior to the posterior, with gradient and gradient-free moves.
+
+    It needs no mode and no smoothness, but `Auto` is far more accurate for the same work.
+
+    Args:
+        particles: How many in all. They form 16 islands, whose spread gives the error.
+    """
+
+    particles: int = 8192
+
+    def __post_init__(self) -> None:
+        vars(self).update(particles=whole_number("particles", self.particles, 64, 2**22))
+
+    def check(self, *jobs: Job) -> None:
+        require_host("SMC")
+        check_dimension(*jobs)
+
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
+        return concatenate([self._estimate_one(each, draws) for each in job.singly()])
+
+    def _estimate_one(self, job: Job, draws: int) -> Estimate:
+        found = scout(job)
+        estimate = temper_islands(job.reseeded(1), select(found.frame, 0), self.particles, draws)
+        missed = _lightest_possible(found) > estimate.log_evidence + 4 * estimate.standard_error
+        missed &= estimate.finding == Finding.NONE
+        return estimate._replace(
+            finding=np.where(missed, Finding.SEARCHES_DISAGREE, estimate.finding),
+            n_evaluations=estimate.n_evaluations + found.evaluations,
+        )
+
+
+def _lightest_possible(found: Scouting) -> Array:
+    """The scouted peaks' mass, less a generous allowance for Laplace's error."""
+    regular = found.modes.converged & found.modes.curved
+    return log_sum_exp(np.where(regular, found.log_mass, -np.inf)) - found.modes.x.shape[-1]
+
+
+def require_host(name: str) -> None:
+    """Refuse to run a method that decides as it goes inside a JAX transformation."""
+    if tracing():
+        raise TypeError(
+            f"{name} adapts as it runs, so it cannot work inside jax.jit or jax.vmap. Use batch= "
+            "for many data sets, or method=Importance(), Laplace(), Grid() or MonteCarlo()."
+        )
+
+
+def temper_islands(
+    job: Job, frame: Frame, particles: int, draws: int, budget: float = np.inf
+) -> Estimate:
+    """The mean of the islands' evidences, for a job of one data set."""
+    size = -(-particles // ISLANDS // 4) * 4
+    population = Population(job, frame, ISLANDS, size, patience=2)
+    finished, target = population.temper(budget), job.target
+    log_evidence = log_sum_exp(population.log_evidence)[None] - np.log(ISLANDS)
+    weights = shares(population.log_evidence)
+    rounding = rounding_error(job, log_evidence)
+    error = np.hypot(WIDENING * np.std(weights, ddof=1) * np.sqrt(ISLANDS), rounding)
+    x = np.full((max(draws, 1), target.dimension), np.nan)
+    if finished:
+        generator = np.random.default_rng(int(job.seeds[0]))
+        chosen = systematic(generator, np.repeat(weights / size, size), len(x))
+        x = convert(job, population.particles[chosen], frame, target.no_frame())
+    harmful, nan_at = False, {k: np.full(v.shape, np.nan) for k, v in target.values.items()}
+    if population.broken:
+        broken = np.resize(population.broken, (8, target.dimension))
+        harmful, nan_at = run_one(job, _probe, x[0] if finished else broken[0], broken)
+    finding = first_finding(
+        (harmful, Finding.NAN_LIKELIHOOD),
+        (log_evidence == -np.inf, Finding.NO_SUPPORT),
+        (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
+        (not finished or population.worst_correlation > MOST_CORRELATION, Finding.POOR_MIXING),
+        (error > MOST_ERROR, Finding.POOR_MIXING),
+    )
+    diagnostics = {
+        "effective_sample_size": np.nan_to_num(size / np.sum(weights**2))[None],
+        "pareto_k": np.array([np.nan]),
+        "nan_at": {name: value[None] for name, value in nan_at.items()},
+    }
+    spent = np.array([population.evaluations])
+    return Estimate(log_evidence, error, finding, spent, diagnostics, x[None] if draws else None)
+
+
+def _probe(target: Target, data: Arrays, _seed: Array, best: Array, broken: Array) -> tuple:
+    return probe_nans(target, data, best, broken)

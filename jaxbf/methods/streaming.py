@@ -1,0 +1,41 @@
+"""Methods that average a stream of draws, and so can report along the way."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from jaxbf.methods.averaging import Average
+from jaxbf.methods.job import Job
+from jaxbf.methods.method import Estimate, Method
+from jaxbf.methods.resampling import resample
+from jaxbf.numerics.points import REPLICATES
+from jaxbf.numerics.tally import Summary, summarise
+
+
+class Streaming(Method):
+    """A subclass says what to average, and how to judge the summary of some number of draws."""
+
+    draws: int
+
+    @abstractmethod
+    def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]: ...
+
+    def independent(self, draws: int) -> bool:
+        """Whether to treat the draws as independent, which a few Sobol' points nearly are."""
+        return draws < 4 * REPLICATES
+
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
+        average, conclude = self.stream(job)
+        summary = average.summary(self.draws, self.independent(self.draws))
+        x = resample(average, self.draws, summary.log_mean, draws)
+        return conclude(summary, self.draws)._replace(draws=x)
+
+    def running(self, job: Job, counts: Sequence[int]) -> list[Estimate]:
+        """The estimate after each of these rising numbers of draws."""
+        average, conclude = self.stream(job)
+        estimates, tally = [], None
+        for start, stop in pairwise([0, *counts]):
+            part = average.tally(start, stop)
+            tally = part if tally is None else tally.merge(part)
+            estimates.append(conclude(summarise(tally, stop, self.independent(stop)), stop))
+        return estimates

@@ -1,0 +1,219 @@
+"""Adaptive tempering of particles from the prior to the posterior (Del Moral et al. 2006)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxbf.execution.workers import map_tasks
+from jaxbf.methods import moves
+from jaxbf.methods.job import Job, run_one
+from jaxbf.model.charts import Frame
+from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+
+KEPT_SHARE = 0.6
+"""The effective share of the particles that survives each rise in temperature."""
+BLOCK = 4096
+MOST_PRIOR_DRAWS = 2**21
+MOST_TEMPERATURES = 1000
+FEWEST_FOR_GRADIENTS = 6
+DECORRELATED = 0.3
+
+
+def log_densities(job: Job, x: Array, frame: Frame) -> tuple[Array, Array]:
+    """The log prior and log likelihood at any number of points."""
+    padded = np.resize(x, (-(-len(x) // BLOCK), BLOCK, x.shape[-1]))
+    parts = list(map_tasks(lambda block: run_one(job, moves.densities, block, frame), padded))
+    log_prior, log_likelihood = np.concatenate(parts, 1)[:, : len(x)]
+    return log_prior, log_likelihood
+
+
+def log_posterior(job: Job, x: Array, frame: Frame) -> Array:
+    """Their sum, with -inf for NaN."""
+    with np.errstate(invalid="ignore"):
+        values = np.add(*log_densities(job, x, frame)) if len(x) else np.empty(0)
+    return np.where(values < np.inf, values, -np.inf)
+
+
+def convert(job: Job, x: Array, old: Frame, new: Frame) -> Array:
+    """The same points, of any leading shape, in another frame."""
+    if not job.target.children:
+        return x
+    flat = x.reshape(-1, x.shape[-1])
+    padded = np.resize(flat, (-(-len(flat) // 1024), 1024, x.shape[-1]))
+    parts = [run_one(job, moves.convert, block, old, new) for block in padded]
+    return np.concatenate(parts)[: len(flat)].reshape(x.shape)
+
+
+def systematic(generator: np.random.Generator, weights: Array, count: int) -> Array:
+    """Indices drawn in proportion to weights that sum to 1, in random order."""
+    marks = (np.arange(count) + generator.random()) / count
+    indices = np.searchsorted(np.cumsum(weights), marks, "right")
+    return generator.permutation(np.minimum(indices, np.flatnonzero(weights)[-1]))
+
+
+def effective_size(log_weights: Array) -> float:
+    return 1 / np.sum(shares(log_weights.ravel()) ** 2)
+
+
+@dataclass
+class Population:
+    """Islands of particles for one data set. Each island gives its own unbiased evidence.
+
+    The islands form two halves, and each half guides the other's moves.
+    """
+
+    job: Job
+    final_frame: Frame
+    islands: int
+    size: int
+    patience: int = 1
+    """Multiplies the number of moves at each temperature."""
+    beta: float = 0.0
+    evaluations: int = 0
+    worst_correlation: float = 0.0
+    """Of the log likelihood before and after the moves at one temperature."""
+    broken: list[Array] = field(default_factory=list)
+    """A few unframed points where the density was NaN, the latest last."""
+
+    def __post_init__(self) -> None:
+        self._generator = np.random.default_rng(int(self.job.seeds[0]))
+        self._sizes = {moves.evolve: 1 / np.sqrt(self.job.target.dimension), moves.glide: 0.4}
+        self.log_evidence = np.zeros(self.islands)
+        self.x = self.log_likelihood = np.empty(0)
+
+    @property
+    def frame(self) -> Frame:
+        """Tempering weakens the data, and with them the case for centring a hierarchy."""
+        root_precision, centre = self.final_frame
+        return Frame(root_precision * np.sqrt(self.beta), centre)
+
+    @property
+    def particles(self) -> Array:
+        return self.x.reshape(-1, self.x.shape[-1])
+
+    def temper(self, budget: float = np.inf) -> bool:
+        """Carry the particles to the posterior. False if there is no support, or no budget."""
+        log_weights = self._draw_from_prior(budget)
+        if not np.isfinite(log_weights).any():
+            self.log_evidence -= np.inf
+            return False
+        for _ in range(MOST_TEMPERATURES):
+            if self.beta == 1 or self.evaluations > budget:
+                break
+            self._raise_temperature(log_weights)
+            self.move()
+            log_weights = np.zeros((self.islands, self.size))
+        return self.beta == 1
+
+    def _fresh_job(self) -> Job:
+        return self.job.reseeded(int(self._generator.integers(2**31)))
+
+    def _draw_from_prior(self, budget: float) -> Array:
+        """Many more draws than particles, and more again while few of them are possible."""
+        wanted, parts, possible, drawn = self.islands * self.size, [], 0, 0
+        most = min(MOST_PRIOR_DRAWS, budget / 2)
+        while not drawn or ((drawn < 4 * wanted or possible < wanted) and drawn < most):
+            x, log_weights = run_one(self._fresh_job(), moves.prior_draws, count=BLOCK)
+            log_prior, log_likelihood = log_densities(self.job, x, self.frame)
+            self._note_broken(x[~(log_likelihood < np.inf) & np.isfinite(log_weights)])
+            usable = np.isfinite(log_prior + log_weights) & np.isfinite(log_likelihood)
+            island = np.arange(BLOCK) % self.islands
+            parts.append([each[usable] for each in (island, x, log_weights, log_likelihood)])
+            possible, drawn = possible + usable.sum(), drawn + BLOCK
+        self.evaluations += drawn
+        island, x, log_weights, log_likelihood = map(np.concatenate, zip(*parts, strict=True))
+        members = [np.flatnonzero(island == each) for each in range(self.islands)]
+        longest = max(map(len, members))
+        if not longest:
+            return np.empty(0)
+        # Impossible draws were dropped, so the islands are padded with weightless copies.
+        index = np.stack([np.resize(np.append(each, 0), longest) for each in members])
+        real = np.arange(longest) < np.array([len(each) for each in members])[:, None]
+        self.x, self.log_likelihood = x[index], log_likelihood[index]
+        self.log_evidence += np.log(longest * self.islands / drawn)
+        return np.where(real, log_weights[index], -np.inf)
+
+    def _note_broken(self, unframed: Array) -> None:
+        self.broken = [*self.broken, *unframed[:4]][-8:]
+
+    def _raise_temperature(self, log_weights: Array) -> None:
+        wanted = KEPT_SHARE * min(effective_size(log_weights), self.islands * self.size)
+        rise, low, high = 1 - self.beta, -700.0, np.log(1 - self.beta)
+        if effective_size(log_weights + rise * self.log_likelihood) < wanted:
+            while high - low > 0.02:
+                middle = max((low + high) / 2, high - 4) if low == -700 else (low + high) / 2
+                enough = (
+                    effective_size(log_weights + np.exp(middle) * self.log_likelihood) >= wanted
+                )
+                low, high = (middle, high) if enough else (low, middle)
+            rise = np.exp(low)
+        log_weights = log_weights + rise * self.log_likelihood
+        gains = log_sum_exp(log_weights) - np.log(log_weights.shape[1])
+        self.log_evidence += gains
+        # An island that died keeps its evidence of zero, and carries on with borrowed particles.
+        source = np.where(np.isfinite(gains), np.arange(self.islands), gains.argmax())
+        chosen = [systematic(self._generator, shares(log_weights[i]), self.size) for i in source]
+        index = source[:, None], np.array(chosen)
+        before = self.frame
+        self.beta = 1.0 if rise == 1 - self.beta else self.beta + rise
+        self.x = convert(self.job, self.x[index], before, self.frame)
+        self.log_likelihood = self.log_likelihood[index]
+
+    def move(self) -> None:
+        """Move the particles until their likelihoods have forgotten where they started."""
+        target, start = self.job.target, _ranks(self.log_likelihood)
+        continuous = target.dimension - sum(target.integers)
+        gliding = continuous >= FEWEST_FOR_GRADIENTS and target.gradient_cost > 0
+        for sweep in range(1, 12 * self.patience + 1):
+            if gliding:
+                self._sweep(moves.glide, _covariance_root, 0.7, moves.LEAPFROG_STEPS)
+            self._sweep(moves.evolve, self._shuffled, 0.25, moves.EVOLUTION_STEPS)
+            correlation = float(np.mean(start * _ranks(self.log_likelihood)))
+            if (
+                sweep >= self.patience + (not gliding)
+                and correlation < DECORRELATED / self.patience
+            ):
+                break
+        self.worst_correlation = max(self.worst_correlation, correlation)
+
+    def _shuffled(self, guides: Array, _integers: list[bool]) -> Array:
+        return self._generator.permutation(guides)
+
+    def _sweep(self, kernel: Any, prepare: Any, ideal_acceptance: float, steps: int) -> None:
+        halves = self.x.reshape(2, -1, self.x.shape[-1])
+        settings = self.frame, self.beta, self._sizes[kernel]
+        tasks = [
+            (self._fresh_job(), kernel, own, prepare(other, self.job.target.integers), *settings)
+            for own, other in (halves, halves[::-1])
+        ]
+        x, acceptance, log_likelihood, broken = zip(
+            *map_tasks(lambda t: run_one(*t), tasks), strict=True
+        )
+        self.x = np.reshape(x, self.x.shape)
+        self.evaluations += (steps + 1) * self.islands * self.size
+        self._sizes[kernel] = min(
+            self._sizes[kernel] * np.exp(3 * (np.mean(acceptance) - ideal_acceptance)), 1.0
+        )
+        if log_likelihood[0] is not None:
+            self.log_likelihood = np.reshape(log_likelihood, self.log_likelihood.shape)
+            if len(points := broken[0][~np.isnan(broken[0][:, 0])][:4]):
+                self._note_broken(convert(self.job, points, self.frame, self.job.target.no_frame()))
+
+
+def _ranks(values: Array) -> Array:
+    """Standardised ranks. Ties share one, so a flat likelihood counts as forgotten at once."""
+    flat = values.ravel()
+    ranks = np.searchsorted(np.sort(flat), flat)
+    return (ranks - ranks.mean()) / max(ranks.std(), 1e-9)
+
+
+def _covariance_root(guides: Array, integers: list[bool]) -> Array:
+    """Shrunk towards the diagonal where guides are few. Integers are left where they are."""
+    count, dimension = guides.shape
+    low, middle, high = np.quantile(guides[:256], [0.05, 0.5, 0.95], axis=0)
+    width = high - low + 1e-12 * abs(middle) + 1e-100
+    standard = np.clip((guides - middle) / width, -3, 3)
+    covariance = np.atleast_2d(np.cov(standard, rowvar=False))
+    covariance += np.diag(np.diag(covariance) * ((dimension / count) ** 2 + 1e-9) + 1e-12)
+    return (width * np.logical_not(integers))[:, None] * np.linalg.cholesky(covariance)

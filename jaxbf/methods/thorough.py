@@ -1,0 +1,196 @@
+"""`Auto`'s thorough rung: a mixture proposal, fitted to particles and modes and then checked.
+
+Weights cannot reveal a region that the proposal never visits. So particles that took no part in
+the fit must all lie where the proposal does draw; the share that do not is added to the error.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxbf.methods.census import Census, take_census
+from jaxbf.methods.finish import Finish, sampling_trouble
+from jaxbf.methods.job import Job
+from jaxbf.methods.method import Estimate
+from jaxbf.methods.proposal import Proposal, log_density_at
+from jaxbf.methods.smc import temper_islands
+from jaxbf.methods.tempering import Population, effective_size, log_posterior, systematic
+from jaxbf.model.charts import Frame
+from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+from jaxbf.numerics.mixture import Mixture
+from jaxbf.results.status import Finding
+
+PARTICLES = 2048
+FIRST_DRAWS = 2**16
+ATTEMPTS = 3
+GOOD_COST = 2.0
+"""Draws per effective draw at which a proposal is good enough."""
+NEGLIGIBLE_LOG_SHARE = -12.0
+
+
+@dataclass
+class Thorough:
+    """The rung for one data set."""
+
+    job: Job
+    frame: Frame
+    finish: Finish
+    spent: int
+    starts: Array | None
+
+    def __post_init__(self) -> None:
+        self.generator = np.random.default_rng(int(self.job.seeds[0]))
+        self.dimension = self.job.target.dimension
+        self.capacity = int(np.clip(2**19 // self.dimension**2, 2, 256))
+
+    @property
+    def left(self) -> int:
+        return self.finish.budget - self.spent
+
+    def estimate(self) -> Estimate | None:
+        """The best estimate within the budget; None if it allows none, or nothing is possible."""
+        census = take_census(self.job, self.frame, self.starts, self.left / 4)
+        self.spent += census.evaluations
+        particles, log_evidence = self._particles(0)
+        least = max(log_evidence, census.log_mass.max(initial=-np.inf) - self.dimension)
+        mixture = census.mixture(least + NEGLIGIBLE_LOG_SHARE, self.capacity * 3 // 4)
+        if len(particles):
+            broad = Mixture.around(particles)
+            mixture = mixture.evened(0.5).joined(broad, 0.2) if len(mixture.weights) else broad
+        if not len(mixture.weights):
+            return None
+        estimate = None
+        for attempt in range(1, ATTEMPTS + 1):
+            mixture = self._fit(mixture, particles, ambition=attempt)
+            held_out, _ = self._particles(attempt)
+            if self.left < 2048 or (len(particles) and not len(held_out)):
+                break
+            estimate = self._finish(mixture, held_out, census, last=attempt == ATTEMPTS)
+            if not _curable(estimate):
+                return estimate
+            particles = np.concatenate([particles, held_out])
+        return estimate if estimate is None else self._fall_back(estimate)
+
+    def _particles(self, attempt: int) -> tuple[Array, float]:
+        """Posterior draws from an independent run of SMC, and its own rough evidence."""
+        job = self.job.reseeded(4, attempt)
+        population = Population(job, self.frame, 2, PARTICLES // 2, patience=max(attempt, 1))
+        draws = [np.empty((0, self.dimension))]
+        if finished := population.temper(self.left / 2):
+            draws.append(population.particles)
+            # A covariance in many dimensions takes many draws to learn.
+            for _ in range(min(self.dimension**2 // PARTICLES, 24)):
+                population.move()
+                draws.append(population.particles)
+        self.spent += population.evaluations
+        return np.concatenate(draws), population.log_evidence.max() if finished else -np.inf
+
+    def _log_posterior(self, x: Array) -> Array:
+        self.spent += len(x)
+        return log_posterior(self.job, x, self.frame)
+
+    def _fit(self, mixture: Mixture, particles: Array, ambition: int) -> Mixture:
+        """Alternate importance sampling and EM, adding components where the weights are largest."""
+        at_particles = self._log_posterior(particles)
+        if len(particles):
+            mixture = mixture.refitted(particles, np.ones(len(particles)), 3)
+        count = int(np.clip(4 * self.dimension**2, 4096, 2**16)) * ambition
+        best, best_cost, stalled = mixture, np.inf, 0
+        while stalled < 2 and self.left > 4 * count:
+            mixture = mixture.evened(0.1)
+            drawn = mixture.sample(self.generator, count)
+            log_weights = self._log_posterior(drawn) - mixture.log_density(drawn)
+            if not np.isfinite(log_weights).any():
+                mixture, stalled = mixture._replace(bases=mixture.bases / 4), stalled + 0.2
+                continue
+            log_mean = log_sum_exp(log_weights) - np.log(count)
+            # Weight relative to the mean is what a point of the posterior costs in draws.
+            costs = (
+                np.append(
+                    at_particles - mixture.log_density(particles) if len(particles) else [],
+                    log_weights,
+                )
+                - log_mean
+            )
+            useful = effective_size(log_weights)
+            weights = np.append(
+                np.ones(len(particles)), np.minimum(shares(log_weights) * useful, 3)
+            )
+            cost = np.average(np.exp(np.minimum(costs, np.log(count))), weights=weights)
+            stalled = 0 if cost < 0.8 * best_cost else stalled + 1
+            if cost < best_cost:
+                best, best_cost = mixture, cost
+            if cost < 1 + (GOOD_COST - 1) / ambition:
+                break
+            x, informed = np.concatenate([particles, drawn]), weights > 1e-3
+            room = min(self.capacity, weights.sum() / (self.dimension + 2) / 4) - len(
+                mixture.weights
+            )
+            if (added := int(min(room, max(2, len(mixture.weights)), 24))) > 0:
+                urgency = shares(np.log(weights[informed]) + np.minimum(costs[informed], 5))
+                mixture = mixture.split(x[informed][systematic(self.generator, urgency, added)])
+            mixture = mixture.refitted(x[informed], weights[informed], 4)
+        return best
+
+    def _finish(self, mixture: Mixture, held_out: Array, census: Census, last: bool) -> Estimate:
+        proposal = Proposal.of(mixture, self.frame, self.capacity)
+        log_weights = self._log_posterior(held_out) - log_density_at(mixture, held_out)
+
+        def review(estimate: Estimate, draws: int) -> Estimate:
+            (log_evidence,) = estimate.log_evidence
+            blind = _blind_share(log_weights - log_evidence, draws)
+            error = np.hypot(estimate.standard_error, blind)
+            finding = estimate.finding
+            # With the tails checked directly, their fitted shape matters only if a draw does.
+            if finding == Finding.HEAVY_TAILS and len(held_out) and error < 0.05:
+                finding = np.array([Finding.NONE])
+            unseen = census.unseen_share(log_evidence)
+            if finding == Finding.NONE and (blind > 0.05 or unseen > self.finish.tolerance):
+                finding = np.array([Finding.SEARCHES_DISAGREE])
+            return estimate._replace(standard_error=error, finding=finding)
+
+        # Before the last attempt, a better fit is cheaper than a very long run.
+        most = np.inf if last else max(2**20, 50 / self.finish.tolerance**2)
+        finish = replace(self.finish, review=review, most_draws=most, retry_below=2**18)
+        draws = min(FIRST_DRAWS, self.left // 1024 * 1024)
+        estimate = finish(self.job.reseeded(5, self.spent), proposal, np.array([self.spent]), draws)
+        self.spent = int(estimate.n_evaluations[0])
+        return estimate
+
+    def _fall_back(self, estimate: Estimate) -> Estimate:
+        """Where no proposal fits, SMC's own estimate may still be valid, if imprecise."""
+        if estimate.finding == Finding.OVER_TOLERANCE:
+            return estimate._replace(n_evaluations=np.array([self.spent]))
+        draws, tolerance = self.finish.posterior_draws, self.finish.tolerance
+        tempered = temper_islands(self.job.reseeded(6), self.frame, 4 * PARTICLES, draws, self.left)
+        spent, error = self.spent + tempered.n_evaluations, tempered.standard_error
+        # Importance sampling that misses mass comes out low, so it still bounds the truth.
+        margin = 3 * np.hypot(error, estimate.standard_error)
+        if (
+            tempered.finding != Finding.NONE
+            or tempered.log_evidence < estimate.log_evidence - margin
+        ):
+            return estimate._replace(n_evaluations=spent)
+        needed = tempered.n_evaluations * np.maximum((error / tolerance) ** 2 - 1, 0)
+        return tempered._replace(
+            finding=np.where(error > tolerance, Finding.OVER_TOLERANCE, Finding.NONE),
+            n_evaluations=spent,
+            diagnostics=tempered.diagnostics | {"evaluations_needed": needed},
+        )
+
+
+def _curable(estimate: Estimate) -> bool:
+    finding = estimate.finding[0]
+    return bool(sampling_trouble(finding)) or finding in (
+        Finding.SEARCHES_DISAGREE,
+        Finding.OVER_TOLERANCE,
+    )
+
+
+def _blind_share(log_weights: Array, draws: int) -> float:
+    """The share of posterior draws in places that the proposal would not reach even once."""
+    if not len(log_weights):
+        return 0.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected_visits = np.cumsum(np.exp(-np.sort(log_weights)[::-1])) * draws / len(log_weights)
+    return float(np.mean(expected_visits < 1))

@@ -1,0 +1,52 @@
+"""Parameter values that the user gives."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbf.model.data import as_array
+from jaxbf.model.names import unknown_name
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, is_traced, namespace
+
+
+def given_parameters(
+    target: Target, parameters: Any, label: str = "parameters", size: tuple[int, ...] = ()
+) -> tuple[dict[str, Array], tuple[int, ...]]:
+    """The values with one leading axis, and the shape that their own and `size` broadcast to."""
+    if not (isinstance(parameters, Mapping) or hasattr(parameters, "columns")):
+        raise TypeError(f"{label} must be a dict of values, not {type(parameters).__name__}.")
+    values, leading = {}, {}
+    for name in parameters:
+        if name not in target.values:
+            raise unknown_name(f"free parameter (named by {label})", name, target.values)
+        value = as_array(parameters[name], f"The value of {name!r}")
+        values[name], leading[name] = _shaped(name, value, target.values[name])
+    try:
+        shape = np.broadcast_shapes(size, *leading.values())
+    except ValueError as error:
+        raise ValueError(
+            f"The leading axes of {label} do not broadcast: {leading}, with size {size}."
+        ) from error
+    for name, value in values.items():
+        own = target.values[name]
+        full = namespace(value).broadcast_to(value.astype(own.dtype), shape + own.shape)
+        values[name] = full.reshape(math.prod(shape), *own.shape)
+    return values, shape
+
+
+def _shaped(name: str, value: Array, layout: jax.ShapeDtypeStruct) -> tuple[Array, tuple[int, ...]]:
+    if not value.ndim:
+        value = value * np.ones(layout.shape, value.dtype)
+    extra = value.ndim - layout.ndim
+    if extra < 0 or value.shape[extra:] != layout.shape:
+        raise ValueError(
+            f"{name!r} has shape {layout.shape}, but its value has shape {value.shape}. Axes over "
+            "draws go first."
+        )
+    if layout.dtype.kind == "i" and not is_traced(value) and np.any(value % 1):
+        raise ValueError(f"{name!r} is an integer parameter, but its value is {value}.")
+    return value, value.shape[:extra]

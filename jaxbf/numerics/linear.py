@@ -1,0 +1,35 @@
+"""Small matrices against many draws."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxbf.numerics.arrays import Array, stored
+
+MOST_UNROLLED = 8
+
+
+def matmul(matrix: Array, lanes: Array) -> Array:
+    """matrix @ lanes. A small one is written out, which beats a library call."""
+    if len(lanes) > MOST_UNROLLED:
+        return matrix @ lanes
+    return stored(reduce(jnp.add, (matrix[:, i, None] * lanes[i] for i in range(len(lanes)))))
+
+
+def column_sums(lanes: Array) -> Array:
+    """As a product, since XLA's reductions do not vectorise across the columns."""
+    return matmul(jnp.ones((1, len(lanes)), lanes.dtype), stored(lanes))[0]
+
+
+def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any:
+    """`function(lanes)`, a block of columns at a time, if it makes `width` numbers for each."""
+    count = lanes.shape[1]
+    block = math.gcd(count, min(max(8, 2 ** (2**20 // width).bit_length() // 2), 1024))
+    if block == count:
+        return function(lanes)
+    blocks = jnp.moveaxis(lanes.reshape(len(lanes), -1, block), 1, 0)
+    return jax.tree.map(jnp.ravel, jax.lax.map(function, blocks))
