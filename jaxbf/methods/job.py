@@ -34,6 +34,8 @@ class Job:
     seeds: Array
     chunk: int
     """How many data sets go into one call of a program."""
+    glance: bool | None = None
+    """Whether a brief search for modes will do; None leaves it to an audit of these data sets."""
 
     @classmethod
     def start(cls, model: Model, data: Data, key: Any, stream: int = 0) -> Self:

@@ -25,6 +25,7 @@ from jaxbf.results.status import Finding, first_finding
 
 MOST_COORDINATES = 2000
 AUDITED = 16
+AUDIT_SHARE = 1e-6
 REFRAMINGS = 2
 WEAK_PRIOR = 0.01
 
@@ -144,29 +145,32 @@ def climb_from(job: Job, frame: Frame, starts: Array) -> Scouting:
     return Scouting(frame, modes, log_mass, np.nan, sum(each.evaluations for each in parts))
 
 
+def _peak(job: Job, effort: Effort | None = None) -> Peak:
+    found = scout(job, effort)
+    mode = select(found.modes, np.s_[:, 0])
+    regular = mode.converged & mode.curved & (not any(job.target.integers))
+    return Peak(found.frame, mode, regular, found.rival_share, found.evaluations)
+
+
+def passes_audit(job: Job) -> bool:
+    """Whether a full search finds just one regular peak in each of the first few data sets."""
+    audited = job.subset(np.arange(min(AUDITED, job.size)))
+    return not _peak(replace(audited, chunk=1)).doubt(AUDIT_SHARE).any()
+
+
 def scout_batch(job: Job, negligible: float) -> Peak:
     """Each data set's heaviest mode, looking only as hard as the batch calls for.
 
-    In a large batch the first few data sets are scouted in full. If each has one regular peak, the
-    rest get a glance, and a full search only where the glance finds anything else.
+    In a large batch that passes its audit, each data set gets a glance, and a full search only if
+    the glance finds anything but one regular peak.
     """
-
-    def peak(job: Job, effort: Effort | None = None) -> Peak:
-        found = scout(job, effort)
-        mode = select(found.modes, np.s_[:, 0])
-        regular = mode.converged & mode.curved & (not any(job.target.integers))
-        return Peak(found.frame, mode, regular, found.rival_share, found.evaluations)
-
-    def doubtful(found: Peak) -> Array:
-        return found.doubt(negligible) != Finding.NONE
-
-    if tracing() or job.size <= 8 * AUDITED:
-        return peak(job)
-    careful = replace(job, chunk=1)
-    if doubtful(peak(careful.subset(np.arange(AUDITED)))).any():
-        return peak(job)
-    found = peak(job, GLANCE)
-    return careful.run_where(doubtful(found), found, peak)
+    if tracing():
+        return _peak(job)
+    careful, glance = replace(job, chunk=1), job.glance
+    if not (job.size > 8 * AUDITED and passes_audit(job) if glance is None else glance):
+        return _peak(careful)
+    found = _peak(job, GLANCE)
+    return careful.run_where(found.doubt(negligible) != Finding.NONE, found, _peak)
 
 
 def _survey_points(target: Target, data: Arrays, seed: Array, count: int) -> tuple[Array, Array]:
