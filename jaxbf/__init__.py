@@ -8,11 +8,13 @@ if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
 from jaxbf import default, exact, plot
+from jaxbf.adapters import from_numpyro, from_pymc
 from jaxbf.comparison.convergence import convergence
 from jaxbf.comparison.factors import bayes_factor, compare
 from jaxbf.comparison.maxima import maximum_likelihood, maximum_posterior
 from jaxbf.comparison.posteriors import posterior, posterior_likelihood_ratio
 from jaxbf.methods.auto import Auto
+from jaxbf.methods.bridge import Bridge
 from jaxbf.methods.evaluation import log_likelihood
 from jaxbf.methods.evidence import evidence
 from jaxbf.methods.grid import Grid
@@ -31,6 +33,7 @@ __all__ = [
     "SMC",
     "Auto",
     "BayesFactor",
+    "Bridge",
     "Comparison",
     "Evidence",
     "Grid",
@@ -46,6 +49,8 @@ __all__ = [
     "default",
     "evidence",
     "exact",
+    "from_numpyro",
+    "from_pymc",
     "log_likelihood",
     "maximum_likelihood",
     "maximum_posterior",

@@ -1,0 +1,61 @@
+"""A distribution that NumPyro has no class for."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import Distribution
+from numpyro.distributions.constraints import Constraint
+
+from jaxbf.numerics.arrays import Array
+
+
+class Density(Distribution):
+    """A site's distribution, known by its normalised log density `function(value, *arguments)`.
+
+    Args:
+        sampler: The same distribution in a form that can be drawn from, if there is one.
+    """
+
+    pytree_data_fields = ("arguments", "support", "sampler")
+    pytree_aux_fields = ("site", "function")
+
+    def __init__(
+        self,
+        site: str,
+        function: Callable[..., Array],
+        arguments: Sequence[Array],
+        shape: tuple[int, ...],
+        support: Constraint,
+        sampler: Distribution | None = None,
+    ) -> None:
+        self.site, self.function, self.arguments = site, function, list(arguments)
+        self.support, self.sampler = support, sampler
+        rank = len(shape) - support.event_dim
+        super().__init__(shape[:rank], shape[rank:], validate_args=False)
+
+    def log_prob(self, value: Array) -> Array:
+        return self.function(value, *self.arguments)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        if self.sampler is not None:
+            return self.sampler.expand(self.batch_shape).sample(key, sample_shape)
+        if hasattr(self.support, "lower_bound") and self.support.is_discrete and not sample_shape:
+            return self._count_up(jax.random.uniform(key, self.batch_shape))
+        raise NotImplementedError(
+            f"Only the density of {self.site!r} was converted, so jaxbf cannot simulate it. "
+            "Simulate with the library that the model came from."
+        )
+
+    def _count_up(self, quantile: Array) -> Array:
+        """Inverts an integer's distribution function by adding probabilities from the lowest."""
+
+        def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            value, left, _ = state
+            mass = jnp.exp(self.log_prob(value))
+            # Rounding can leave a remainder that the far tail never uses up.
+            going = (left > mass) & ((mass > 0) | (left == quantile))
+            return value + going, jnp.where(going, left - mass, -1.0), going.any()
+
+        lowest = jnp.full(self.batch_shape, self.support.lower_bound, int)
+        return jax.lax.while_loop(lambda state: state[2], step, (lowest, quantile, True))[0]
