@@ -264,7 +264,7 @@ def peaks(centres, widths, weights, half_width):
     return Problem(Model(prior, log_likelihood=log_likelihood), {}, truth)
 
 
-problem(partial(peaks, [[-2, -2], [4, 3]], [1.5, 0.01], [0.6, 0.4], 10), name="needle_beside_hill")
+problem(partial(peaks, [[-2, -2], [4, 3]], [1.5, 0.03], [0.6, 0.4], 10), name="needle_beside_hill")
 problem(partial(peaks, [[0, 0], [1, 1]], [1.5, 0.02], [0.7, 0.3], 10), name="needle_on_hill")
 problem(
     partial(

@@ -14,13 +14,13 @@ from jaxbf.methods.method import Estimate, Method, most_points, whole_number
 from jaxbf.methods.proposal import Proposal
 from jaxbf.methods.scout import (
     Peak,
-    Scouting,
     check_dimension,
     climb_from,
     laplace_log_mass,
     scout_batch,
 )
 from jaxbf.methods.smc import require_host
+from jaxbf.methods.tempering import convert
 from jaxbf.methods.thorough import Thorough
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
@@ -75,7 +75,12 @@ class Auto(Method):
         starts = self._starts(job)
         peak = scout_batch(job, negligible)
         if starts is not None:
-            peak = _with_rivals(peak, climb_from(job, peak.frame, starts))
+            peak = concatenate(
+                [
+                    _with_rivals(one, select(peak, i), starts[i])
+                    for i, one in enumerate(job.singly())
+                ]
+            )
         finish = Finish(self.tolerance, self.max_evaluations, draws)
         estimate = _quick(job, peak, peak.doubt(negligible), finish)
         affordable = self.max_evaluations - estimate.n_evaluations > THOROUGH_BUDGET
@@ -105,13 +110,16 @@ class Auto(Method):
 _DOUBTS = [Finding.NO_MODE, Finding.SEVERAL_MODES]
 
 
-def _with_rivals(peak: Peak, found: Scouting) -> Peak:
-    """Count the mass of further modes against the peak, unless they are the peak itself."""
-    offsets = np.linalg.solve(peak.mode.basis, (found.modes.x - peak.mode.x[:, None]).mT)
-    others = log_sum_exp(np.where((offsets**2).sum(1) > 1, found.log_mass, -np.inf))
+def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
+    """Count against one data set's peak the mass of any other modes above the starts."""
+    found = climb_from(job, peak.frame, convert(job, starts, job.target.no_frame(), peak.frame))
+    elsewhere = (np.linalg.solve(peak.mode.basis, (found.x - peak.mode.x).T) ** 2).sum(0) > 1
     with np.errstate(invalid="ignore", over="ignore"):
-        share = peak.rival_share + np.exp(others - laplace_log_mass(peak.mode))
-    return peak._replace(rival_share=share, evaluations=peak.evaluations + found.evaluations)
+        share = np.exp(
+            log_sum_exp(laplace_log_mass(found)[elsewhere]) - laplace_log_mass(peak.mode)
+        )
+    spent = peak.evaluations + found.evaluations.sum()
+    return select(peak._replace(rival_share=peak.rival_share + share, evaluations=spent), None)
 
 
 def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
@@ -122,7 +130,7 @@ def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
 
     draws = 1024 if job.chunk > 1 else _pilot_draws(job.target)
     proposal = Proposal.at(peak.mode, peak.frame)
-    quick = replace(finish, review=review, retry_below=2048)
+    quick = replace(finish, review=review, retry_below=2**15)
     return quick(job, proposal, peak.evaluations, draws, doubt=doubt)
 
 

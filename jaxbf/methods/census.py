@@ -10,7 +10,6 @@ from jaxbf.methods import moves
 from jaxbf.methods.job import Job, concatenate, run_one, select
 from jaxbf.methods.scout import (
     Effort,
-    Scouting,
     climb_from,
     laplace_log_mass,
     rank,
@@ -19,7 +18,7 @@ from jaxbf.methods.scout import (
 )
 from jaxbf.methods.tempering import BLOCK, convert, log_posterior
 from jaxbf.model.charts import Frame
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, log_sum_exp
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 
@@ -28,6 +27,7 @@ MOST_SEARCHES = 256
 MOST_WORK = 2e10
 MOST_MODES = 384
 SURVEY_WORK = 3e8
+MOST_SURVEYS = 6
 MOST_SUSPECTS = 2**15
 
 
@@ -52,6 +52,23 @@ class Census(NamedTuple):
         once = self.regular & (self.sightings < 2)
         return float(np.exp(np.minimum(self.log_mass[once] - log_evidence, 0)).sum())
 
+    def neglected_share(self, job: Job, frame: Frame, x: Array, log_evidence: float) -> float:
+        """The mass in peaks that hold far fewer of these posterior draws than they should.
+
+        Laplace's mass can be far too high on a curved ridge, so each peak's core is weighed by
+        importance sampling, which errs low.
+        """
+        dimension, neglected = x.shape[1], 0.0
+        generator = np.random.default_rng(int(job.seeds[0]))
+        for k in np.flatnonzero(self.regular & (self.log_mass > log_evidence - 5))[:16]:
+            peak = Mixture(np.ones(1), self.modes.x[[k]], self.modes.basis[[k]])
+            drawn = peak.sample(generator, BLOCK)
+            log_weights = log_posterior(job, drawn, frame) - peak.log_density(drawn) - log_evidence
+            inside, held = (peak.distances(each)[0] < 2 * dimension + 4 for each in (drawn, x))
+            share = np.mean(np.exp(np.minimum(log_weights, 3)) * inside)
+            neglected += share * (held.mean() < share / 4)
+        return float(neglected)
+
     def mixture(self, least_log_mass: float, most: int) -> Mixture:
         """Laplace's Gaussians for the peaks that matter, and for a few unfinished climbs."""
         matters = self.log_mass > least_log_mass
@@ -65,44 +82,57 @@ def take_census(job: Job, frame: Frame, starts: Array | None, budget: float) -> 
     target, frames = job.target, select(frame, None)
     most = min(MOST_WORK / scouting_cost(target), MOST_SEARCHES)
     capacity = min(MOST_MODES, max(8, int(2**10 / target.dimension**0.8)))
-    survey = _Survey(job.reseeded(7), frame, budget / 8)
-    searches: list[Summit] = []
+    surveys = [_Survey(job.reseeded(7), frame, budget / 8)]
     known: list[Summit] = []
-    evaluations = quiet = peaks = 0
+    visits: list[Array] = []
+    evaluations = searches = quiet = peaks = 0
 
-    def record(found: Iterable[Scouting]) -> None:
+    def record(found: Iterable[tuple[Summit, int]], sightings: int) -> None:
         nonlocal evaluations, known
-        for each in found:
-            searches.append(select(each.modes, (0, np.isfinite(each.log_mass[0]))))
-            known.append(searches[-1])
-            evaluations += int(each.evaluations[0])
+        for summits, cost in found:
+            known.append(select(summits, np.isfinite(summits.value)))
+            visits.extend([known[-1].x] * sightings)
+            evaluations += cost
         merged = rank(concatenate(known))
         known = [select(merged, np.flatnonzero(np.isfinite(merged.value))[:capacity])]
 
-    def search(number: int) -> Scouting:
-        return scout(job.reseeded(2, number), frame=frames)
+    def climb(starts: Array) -> list[tuple[Summit, int]]:
+        summits = climb_from(job, frame, starts)
+        return [(summits, summits.evaluations.sum())]
+
+    def search(number: int) -> tuple[Summit, int]:
+        found = select(scout(job.reseeded(2, number), frame=frames), 0)
+        return found.modes, found.evaluations
 
     if starts is not None:
-        # The user's own starts are no sample of the modes, so they do not count as lucky finds.
-        record([climb_from(job, frames, starts[None])] * 2)
+        # The user's own starts are no sample of the modes, so they are not lucky finds.
+        record(climb(convert(job, starts, target.no_frame(), frame)), sightings=2)
     while True:
-        record(map_tasks(search, range(len(searches), len(searches) + SEARCHES_AT_ONCE)))
-        if len(suspects := survey.unexplained(known[0])):
-            record([climb_from(job.reseeded(8, len(searches)), frames, suspects[None])])
+        record(map_tasks(search, range(searches, searches + SEARCHES_AT_ONCE)), sightings=1)
+        searches += SEARCHES_AT_ONCE
+        if len(suspects := surveys[-1].unexplained(known[0], visits)):
+            record(climb(suspects), sightings=0)
         (modes,) = known
+        spent = evaluations + sum(survey.evaluations for survey in surveys)
         before, peaks = peaks, int(np.sum(modes.converged & modes.curved))
         quiet = 0 if peaks > before or peaks > capacity * 0.9 else quiet + SEARCHES_AT_ONCE
-        spent = evaluations + survey.evaluations
-        if quiet * 4 > len(searches) or len(searches) >= most or spent > budget:
-            visits = [each.x for each in searches] + survey.visits
-            return Census(modes, _count_near(modes, visits), spent)
+        exhausted = searches >= most or spent > budget
+        if quiet * 4 > searches or exhausted:
+            census = Census(modes, _count_near(modes, visits), spent)
+            lucky = census.unseen_share(log_sum_exp(census.log_mass)) > 1e-3
+            if exhausted or not lucky or len(surveys) == MOST_SURVEYS:
+                return census
+            surveys.append(_Survey(job.reseeded(7, searches), frame, budget / 8))
 
 
 def _count_near(modes: Summit, groups: list[Array]) -> Array:
     """For each mode, how many of the groups have a point at it."""
     gaussians = Mixture(np.ones(len(modes.x)), modes.x, modes.basis)
-    near = (gaussians.distances(x).min(1) < 0.25 for x in groups if len(x) and len(modes.x))
-    return sum(near, np.zeros(len(modes.x), int))
+    groups = [group for group in groups if len(group)]
+    if not (groups and len(modes.x)):
+        return np.zeros(len(modes.x), int)
+    near = gaussians.distances(np.concatenate(groups)) < 0.25
+    return np.logical_or.reduceat(near, np.cumsum([0, *map(len, groups[:-1])]), 1).sum(1)
 
 
 class _Survey:
@@ -117,37 +147,36 @@ class _Survey:
         affordable = min(SURVEY_WORK / (target.cost[0] + 100 * target.dimension), budget)
         blocks = int(np.clip(affordable / BLOCK, 1, 64))
 
-        def block(number: int) -> tuple[Array, Array, Array]:
+        def block(number: int) -> tuple[Array, Array]:
             unframed, _ = run_one(job.reseeded(number), moves.prior_draws, count=BLOCK)
             x = convert(job, unframed, target.no_frame(), frame)
             density = log_posterior(job, x, frame)
-            return select((density, x, unframed), np.isfinite(density))
+            return select((density, x), np.isfinite(density))
 
-        self.points = concatenate(list(map_tasks(block, range(blocks))))
-        self.points = select(self.points, np.argsort(-self.points[0]))
+        self.density, self.x = concatenate(list(map_tasks(block, range(blocks))))
+        self.suspects = np.argsort(-self.density)
+        self.climbed = np.zeros(len(self.x), bool)
         self.evaluations = blocks * BLOCK
         self.tested: list[Array] = []
-        self.visits: list[Array] = []
-        """A mode that has struck off two or more points could have been found from each."""
 
-    def unexplained(self, modes: Summit) -> Array:
-        """The next few starts: the highest points that no mode has struck off."""
+    def unexplained(self, modes: Summit, visits: list[Array]) -> Array:
+        """The next few starts: the highest points that no mode has struck off.
+
+        Any point that a mode strikes off could have led to it, so it is noted as a visit.
+        """
         peaks = select(modes, np.flatnonzero(modes.converged)[:32])
         for peak in peaks.x[_count_near(peaks, self.tested) == 0][:8]:
-            self._strike_off(peak)
-        count = Effort.full(self.job.target).climbs
-        starts, self.points = self.points[2][:count], select(self.points, np.s_[count:])
-        return starts
+            self.tested.append(peak[None])
+            visits += [peak[None]] * min(self._strike_off(peak), 2)
+        chosen = self.suspects[~self.climbed[self.suspects]][: Effort.full(self.job.target).climbs]
+        self.climbed[chosen] = True
+        return self.x[chosen]
 
-    def _strike_off(self, peak: Array) -> None:
-        density, x, _ = self.points
-        sloping = np.arange(min(len(x), MOST_SUSPECTS))
+    def _strike_off(self, peak: Array) -> int:
+        sloping = self.suspects
         for fraction in (0.15, 0.5):
-            between = x[sloping] + fraction * (peak - x[sloping])
+            between = self.x[sloping] + fraction * (peak - self.x[sloping])
             self.evaluations += len(sloping)
-            sloping = sloping[log_posterior(self.job, between, self.frame) >= density[sloping]]
-        left = np.ones(min(len(x), MOST_SUSPECTS), bool)
-        left[sloping] = False
-        self.points = select(self.points, np.flatnonzero(left))
-        self.tested.append(peak[None])
-        self.visits += [peak[None]] * (len(sloping) > 1)
+            sloping = sloping[log_posterior(self.job, between, self.frame) >= self.density[sloping]]
+        self.suspects = self.suspects[~np.isin(self.suspects, sloping)][:MOST_SUSPECTS]
+        return len(sloping)

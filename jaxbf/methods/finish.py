@@ -16,6 +16,7 @@ from jaxbf.results.status import Finding
 MARGIN = 0.6
 """Runs are sized to reach this share of the tolerance, so that few stop on a lucky error."""
 MOST_GROWTH = 16
+HOPELESS_EFFICIENCY = 0.02
 EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW = 4
 
 
@@ -57,6 +58,7 @@ class Finish:
         sound = estimate.finding == Finding.NONE
         short = sound & ((error > self.tolerance * (1 if sized else MARGIN)) | (scarcity > 1))
         retry = sampling_trouble(estimate.finding) & (draws < self.retry_below)
+        retry &= useful > HOPELESS_EFFICIENCY * draws
         growth = np.where(short, growth, MOST_GROWTH)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, MOST_GROWTH)))
         longer = np.minimum(longer, np.minimum(self.budget - spent, self.most_draws) // 1024 * 1024)

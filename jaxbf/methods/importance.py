@@ -16,6 +16,7 @@ from jaxbf.results.status import Finding, first_finding
 
 NEGLIGIBLE_SHARE = 1e-4
 FEWEST_EFFECTIVE_DRAWS = 50
+MOST_UNSEEN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def weigh(average: Average, summary: Summary, draws: int, doubt: Array) -> Estim
     verdict = average.judge(summary)
     # Weights that are all near their mean have no tail, whatever shape is fitted to it.
     stands_out = summary.largest_share * draws > 4 + draws**0.25
+    stands_out &= summary.unseen_share > MOST_UNSEEN_SHARE
     finding = first_finding(
         *verdict.checks,
         (doubt != Finding.NONE, doubt),

@@ -3,24 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxbf.compiler import Vectorised
 from jaxbf.execution.programs import on_cpu, tracing
-from jaxbf.methods.job import Job, select
+from jaxbf.execution.workers import map_tasks
+from jaxbf.methods import climbing
+from jaxbf.methods.climbing import KINDS, Parts
+from jaxbf.methods.job import Job, concatenate, run_one, select
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, log_sum_exp, stored
-from jaxbf.numerics.hashing import derive
-from jaxbf.numerics.linear import in_blocks
-from jaxbf.numerics.newton import Summit, climb
-from jaxbf.numerics.points import evenly_spread
+from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
+from jaxbf.numerics.newton import Summit
 from jaxbf.results.status import Finding, first_finding
 
 MOST_COORDINATES = 2000
@@ -28,14 +26,6 @@ AUDITED = 16
 AUDIT_SHARE = 1e-6
 REFRAMINGS = 2
 WEAK_PRIOR = 0.01
-
-# Survey points come in eight kinds: prior draws, stretched about the prior's centre by these
-# factors. The last is spread about the origin, as the centre of a vague prior can be absurd.
-_STRETCH = np.array([1, 1, 1, 3, 0.3, 0.03, 30, np.nan])
-_KINDS = len(_STRETCH)
-
-Parts = Callable[[Target, Array, Arrays, Frame], tuple[Array, Array]]
-"""What is maximised, as a part from the prior and the log likelihood."""
 
 
 class Effort(NamedTuple):
@@ -48,7 +38,7 @@ class Effort(NamedTuple):
     @staticmethod
     def full(target: Target) -> "Effort":
         """As much as the model's cost allows in a few milliseconds, and never very little."""
-        points = min(max(2 ** round(math.log2(6e6 / (target.cost[0] + 100))), 256), 16384)
+        points = min(max(2 ** round(math.log2(6e6 / (target.cost[0] + 50))), 256), 32768)
         step = _step_cost(target)
         return Effort(points, 16 if step < 3e4 else 8 if step < 3e6 else 4, 60)
 
@@ -65,7 +55,7 @@ class Scouting(NamedTuple):
     log_mass: Array
     """By Laplace's approximation."""
     rival_share: Array
-    """The share of that mass outside the first mode."""
+    """The share of that mass outside the first mode; 1 if peaks are too many to be sure of it."""
     evaluations: Array
 
 
@@ -112,37 +102,37 @@ def scout(
     effort: Effort | None = None,
     *,
     frame: Frame | None = None,
-    starts: Array | None = None,
     parts: Parts = Target.log_densities,
     rounds: int = 2,
 ) -> Scouting:
-    """Find each data set's modes. Unless a frame is given, hierarchies first get one fitted.
-
-    `starts`, shaped (data sets, climbs, unframed coordinates), replace those of the first round.
-    """
+    """Find each data set's modes. Unless a frame is given, hierarchies first get one fitted."""
     target = job.target
     effort = effort or Effort.full(target)
-    reframings = REFRAMINGS if frame is None and target.children else 0
-    return job.run(
-        _scout,
-        target.no_frame(job.size) if frame is None else frame,
-        np.full((job.size, effort.climbs, target.dimension), np.nan) if starts is None else starts,
-        common=(reframings, 1 if effort == GLANCE else rounds),
-        together=max(1, int(2e5 / _step_cost(target))) if effort == GLANCE else 1,
-        effort=effort,
-        parts=parts,
-    )
+    plan = _Plan(effort, parts, REFRAMINGS * (frame is None and bool(target.children)), rounds)
+    frames = target.no_frame(job.size) if frame is None else frame
+    if effort == GLANCE:
+        together = max(1, int(2e5 / _step_cost(target)))
+        return job.run(
+            _search_in_one_program, frames, together=together, plan=plan._replace(rounds=1)
+        )
+    if tracing():
+        return job.run(_search_in_one_program, frames, plan=plan)
+
+    # Choosing and ranking on the host spares their compilation, which is most of a first call.
+    def on_host(task: tuple[int, Job]) -> Scouting:
+        index, single = task
+        return select(plan.search(partial(run_one, single), target, select(frames, index)), None)
+
+    return concatenate(list(map_tasks(on_host, list(enumerate(job.singly())))))
 
 
-def climb_from(job: Job, frame: Frame, starts: Array) -> Scouting:
-    """The modes above any number of starts, shaped (data sets, starts, unframed coordinates)."""
-    climbs, count = Effort.full(job.target).climbs, starts.shape[1]
-    groups = np.resize(np.arange(count), (-(-count // climbs), climbs))
-    parts = [scout(job, frame=frame, starts=starts[:, group], rounds=1) for group in groups]
-    modes, log_mass = jax.tree.map(
-        lambda *leaves: np.concatenate(leaves, 1), *((each.modes, each.log_mass) for each in parts)
-    )
-    return Scouting(frame, modes, log_mass, np.nan, sum(each.evaluations for each in parts))
+def climb_from(job: Job, frame: Frame, starts: Array) -> Summit:
+    """The ends of climbs from any number of starts, for a job of one data set."""
+    plan = _Plan(Effort.full(job.target), Target.log_densities, 0, 0)
+    count, ones = plan.effort.climbs, np.ones(job.target.dimension)
+    groups = np.resize(np.arange(len(starts)), (-(-len(starts) // count), count))
+    climb = partial(plan.climb, partial(run_one, job), job.target)
+    return concatenate([climb(starts[group], np.ones(count), ones / 2, frame) for group in groups])
 
 
 def _peak(job: Job, effort: Effort | None = None) -> Peak:
@@ -173,128 +163,111 @@ def scout_batch(job: Job, negligible: float) -> Peak:
     return careful.run_where(found.doubt(negligible) != Finding.NONE, found, _peak)
 
 
-def _survey_points(target: Target, data: Arrays, seed: Array, count: int) -> tuple[Array, Array]:
-    """Points shaped (dimension, count), and each coordinate's spread under the prior."""
-    u = evenly_spread(seed, target.uniforms, count).block(0, target.origin.dtype)
-    u = jnp.where(np.arange(count) == 0, 0.5, u)
-    x = stored(Vectorised(lambda u: target.draw(u, data)[0], target.unit_point)(stored(u)))
-    x = jnp.where(jnp.isfinite(x), x, 0)
-    centre = x[:, :1]
-    spread = 2 * jnp.exp(jnp.log(jnp.abs(x[:, 1:32] - centre) + 1e-3).mean(1, keepdims=True))
-    stretch = np.resize(_STRETCH, count)
-    x = jnp.where(np.isnan(stretch), (x - centre) / spread, centre + stretch * (x - centre))
-    return x, jnp.minimum(spread[:, 0], 2)
+class _Plan(NamedTuple):
+    """A search of one data set. `run(stage, ...)` runs a stage, on the host or inside a trace."""
+
+    effort: Effort
+    parts: Parts
+    reframings: int
+    rounds: int
+
+    def climb(self, run: Callable, target: Target, *arguments: Any) -> Summit:
+        abreast = not on_cpu() or self.effort == GLANCE or _step_cost(target) < 3e3
+        settings = {"steps": self.effort.steps, "abreast": abreast, "parts": self.parts}
+        return run(climbing.climbs, *arguments, **settings)
+
+    def search(self, run: Callable, target: Target, frame: Frame) -> Scouting:
+        """Rounds alternate. One climbs from the densest points, from random ones, and up the
+        likelihood under a weak prior. The next finishes those last climbs, and starts from points
+        that a valley parts from the best mode.
+        """
+        count, climbs, _ = self.effort
+        weak = np.arange(climbs) >= climbs - climbs // 4
+        best, found, evaluations = np.zeros(target.dimension), list[Summit](), 0
+        for index in range(-self.reframings, self.rounds):
+            follows_up = index > 0 and index % 2
+            if not follows_up:
+                label, pull = index, _crossing(target.dimension, count, index)
+            points = run(
+                climbing.survey,
+                *(label, frame, best, pull + 0.15 * (1 - pull) if follows_up else pull),
+                count=count,
+                parts=self.parts,
+            )
+            xp = namespace(points)
+            with np.errstate(invalid="ignore"):
+                density = points.log_prior + points.log_likelihood
+            if not follows_up:
+                first, first_density = points, density
+                starts = first.x.T[_choose_starts(climbs, density, first.log_likelihood, 0)]
+                ends = self.climb(
+                    run, target, starts, np.where(weak, WEAK_PRIOR, 1), first.spread, frame
+                )
+                found.append(ends._replace(value=xp.where(weak, -np.inf, ends.value)))
+            else:
+                favoured = xp.where(first_density > density, first_density, first_density - 1e12)
+                starts = first.x.T[_choose_starts(climbs, favoured, None, 1)]
+                starts = xp.concatenate([starts, ends.x[weak]])
+                ends = self.climb(run, target, starts, np.ones(climbs), first.spread, frame)
+                found.append(ends)
+            evaluations += count + ends.evaluations.sum()
+            modes = rank(jax.tree.map(lambda *each, xp=xp: xp.concatenate(each), *found))
+            modes = select(modes, np.s_[: 2 * climbs])
+            best, found = modes.x[0], [modes]
+            if index < 0:
+                curvature = (xp.linalg.inv(modes.basis[0]) ** 2).sum(0)
+                frame, found = run(climbing.reframe, best, curvature, frame), []
+        log_mass = laplace_log_mass(modes)
+        with np.errstate(invalid="ignore"):
+            rival_share = xp.exp(log_sum_exp(log_mass[1:]) - log_sum_exp(log_mass))
+        # Where many climbs end on different peaks, a higher one has probably been missed.
+        crowded = (xp.isfinite(log_mass) & modes.converged & modes.curved).sum() > 2 + climbs // 16
+        return Scouting(frame, modes, log_mass, xp.where(crowded, 1, rival_share), evaluations)
 
 
-def _best_of_each_kind(score: Array) -> Array:
-    score = jnp.where(score < np.inf, score, -np.inf).reshape(-1, _KINDS)
-    return score.argmax(0) * _KINDS + np.arange(_KINDS)
-
-
-def _choose_starts(effort: Effort, density: Array, favoured: Array, likelihood: Array) -> Array:
-    """Half by the favoured score, a quarter at random, and a quarter by likelihood alone.
-
-    Starts from the best points alone would all climb the widest mode.
-    """
-
-    def best(score: Array, count: int) -> Array:
-        candidates = _best_of_each_kind(score)
-        return candidates[jnp.argsort(jnp.nan_to_num(-score[candidates], nan=np.inf))[:count]]
-
-    half, quarter = effort.climbs // 2, effort.climbs // 4
-    first_finite = _best_of_each_kind(
-        jnp.where(jnp.isfinite(density), np.arange(len(density)), np.nan)
-    )
-    random = first_finite[: half - quarter]
-    return jnp.concatenate([best(favoured, half), random, best(likelihood, quarter)])
-
-
-def _scout(
-    target: Target,
-    data: Arrays,
-    seed: Array,
-    frame: Frame,
-    given: Array,
-    reframings: Array,
-    rounds: Array,
-    *,
-    effort: Effort,
-    parts: Parts,
+def _search_in_one_program(
+    target: Target, data: Arrays, seed: Array, frame: Frame, plan: _Plan
 ) -> Scouting:
-    """Rounds alternate. One climbs from the densest points, and up the likelihood with a weak
-    prior. The next finishes those climbs, and starts from points that lie beyond a valley.
-    """
-    dimension, climbs, half = target.dimension, effort.climbs, effort.points // 2
-    by_likelihood = np.arange(climbs) >= climbs - climbs // 4
+    def run(stage: Callable, *arguments: Any, **settings: Any) -> Any:
+        return jax.jit(partial(stage, target, **settings))(data, seed, *arguments)
 
-    def ascend(start: Array, prior_weight: Array, spread: Array, frame: Frame) -> Summit:
-        def objective(x: Array) -> Array:
-            x = x if target.gradient_cost else lax.stop_gradient(x)
-            log_prior, log_likelihood = parts(target, x, data, frame)
-            return prior_weight * log_prior + log_likelihood
-
-        return climb(objective, start, jnp.diag(spread), jnp.log(spread).sum(), effort.steps)
-
-    def one_round(index: Array, state: tuple) -> tuple:
-        frame, known, unfinished, evaluations = state
-        follows_up = (index >= reframings) & ((index - reframings) % 2 == 1)
-        x, spread = _survey_points(target, data, derive(seed, index), effort.points)
-        best = select(known, 0)
-        if effort != GLANCE:
-            x = _crossed(x, best.x, index > reframings, derive(seed, index, 1))
-            nearer = x[:, :half] + 0.15 * (best.x[:, None] - x[:, :half])
-            x = jnp.where(follows_up, jnp.hstack([x[:, :half], nearer]), x)
-        densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
-        log_prior, log_likelihood = in_blocks(densities, stored(x), target.cost[1])
-        density = favoured = log_prior + log_likelihood
-        if effort != GLANCE:
-            # Where the density falls on the way to the best mode, there must be another.
-            parted = jnp.concatenate([density[:half] > density[half:], np.zeros(half, bool)])
-            favoured -= jnp.where(follows_up & ~parted, 1e12, 0)
-        likelihood = jnp.where(jnp.isfinite(density), log_likelihood, np.nan)
-        starts = x.T[_choose_starts(effort, density, favoured, likelihood)]
-        use_given = (index == reframings) & ~jnp.isnan(given[:, 0])
-        convert = jax.vmap(lambda x: target.convert(x, data, target.no_frame(), frame))
-        starts = jnp.where(use_given[:, None], convert(given), starts)
-        starts = jnp.where((follows_up & by_likelihood)[:, None], unfinished, starts)
-        weak = by_likelihood & ~follows_up & ~use_given
-        together = climbs if not on_cpu() or effort == GLANCE or _step_cost(target) < 3e3 else None
-        found = lax.map(
-            lambda each: ascend(*each, spread, frame),
-            (starts, jnp.where(weak, WEAK_PRIOR, 1.0)),
-            batch_size=together,
-        )
-        evaluations += effort.points + found.evaluations.sum()
-        found = found._replace(value=jnp.where(weak, -np.inf, found.value))
-        known = known._replace(value=jnp.where(index <= reframings, -np.inf, known.value))
-        known = rank(jax.tree.map(lambda *both: jnp.concatenate(both), found, known))
-        known = select(known, np.s_[: len(state[1].value)])
-        if target.children:
-            best = select(known, 0)
-            curvature = (jnp.linalg.inv(best.basis) ** 2).sum(0)
-            fitted = target.reframe(best.x, curvature, data, frame)
-            frame = jax.tree.map(lambda *f: jnp.where(index < reframings, *f), fitted, frame)
-        return frame, known, found.x, evaluations
-
-    kept = climbs if effort == GLANCE else 2 * climbs
-    zeros, no = jnp.zeros(kept), jnp.zeros(kept, bool)
-    basis = jnp.broadcast_to(jnp.eye(dimension), (kept, dimension, dimension))
-    nothing = Summit(basis[:, 0], zeros - np.inf, basis, zeros, no, no, zeros.astype(int))
-    state = frame, nothing, jnp.zeros((climbs, dimension)), jnp.zeros((), int)
-    frame, modes, _, evaluations = lax.fori_loop(0, reframings + rounds, one_round, state)
-    log_mass = laplace_log_mass(modes)
-    rival_share = jnp.exp(log_sum_exp(log_mass[1:]) - log_sum_exp(log_mass))
-    return Scouting(frame, modes, log_mass, rival_share, evaluations)
+    return plan.search(run, target, frame)
 
 
-def _crossed(x: Array, best: Array, active: Array, seed: Array) -> Array:
-    """One kind of point becomes the best one with a coordinate or so redrawn.
+def _crossing(dimension: int, count: int, index: int) -> Array:
+    """In later rounds, half the points keep all but a coordinate or so of the best one.
 
     That finds what a climb cannot: a better integer, or another peak of one periodic parameter.
     """
-    dimension, count = x.shape
-    redrawn = evenly_spread(seed, dimension, count).block(0, x.dtype) < 1.2 / dimension
-    return jnp.where(active & (np.arange(count) % _KINDS == 1) & ~redrawn, best[:, None], x)
+    if index <= 0:
+        return np.zeros((1, 1))
+    kept = np.random.default_rng(index).random((dimension, count)) > 1.2 / dimension
+    return 1.0 * (kept & (np.arange(count) % 2 == 0))
+
+
+def _choose_starts(climbs: int, density: Array, likelihood: Array | None, turn: int) -> Array:
+    """Half are the densest, a quarter are at random, and the rest have the highest likelihood.
+
+    Starts from the best points alone would all climb the widest mode.
+    """
+    xp = namespace(density)
+    possible = xp.isfinite(density)
+
+    def best(score: Array, count: int) -> Array:
+        score = xp.where(possible, score, -np.inf)
+        of_each_kind = score.reshape(-1, KINDS).argmax(0) * KINDS + np.arange(KINDS)
+        return of_each_kind[xp.argsort(-score[of_each_kind])[:count]]
+
+    # The first possible points of a few kinds, from a part of the survey that changes by turns.
+    offset = KINDS * (1 + turn * len(density) // (2 * KINDS))
+    first = possible[offset:].reshape(-1, KINDS).argmax(0) * KINDS + np.arange(KINDS) + offset
+    chosen = [
+        best(density, climbs // 2),
+        first[np.array([0, 6, 1, 2][: climbs // 2 - climbs // 4])],
+    ]
+    if likelihood is not None and climbs >= 4:
+        chosen.append(best(likelihood, climbs // 4))
+    return xp.concatenate(chosen)
 
 
 def laplace_log_mass(modes: Summit) -> Array:
@@ -303,10 +276,11 @@ def laplace_log_mass(modes: Summit) -> Array:
 
 def rank(modes: Summit) -> Summit:
     """Sort by mass, and give a value of -inf to any that lies on the slope of a higher one."""
-    xp = jnp if isinstance(modes.x, jax.Array) else np
+    xp = namespace(modes)
     # offsets[i, :, j] is mode j in the whitened coordinates of mode i.
     offsets = xp.linalg.inv(modes.basis) @ (modes.x.T - modes.x[..., None])
-    distance = (offsets**2).sum(1)
+    with np.errstate(over="ignore"):
+        distance = (offsets**2).sum(1)
     height = modes.value + 1e-3 * (modes.converged & modes.curved)
     order = np.arange(len(height))
     higher = (height[:, None] > height) | (height[:, None] == height) & (order[:, None] < order)

@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxbf.execution.programs import tracing
 from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
+from jaxbf.methods.census import Census, take_census
 from jaxbf.methods.job import Job, concatenate, run_one, select
 from jaxbf.methods.method import Estimate, Method, whole_number
-from jaxbf.methods.scout import Scouting, check_dimension, scout
+from jaxbf.methods.scout import check_dimension, scout
 from jaxbf.methods.tempering import Population, convert, systematic
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
@@ -46,20 +47,11 @@ class SMC(Method):
         return concatenate([self._estimate_one(each, draws) for each in job.singly()])
 
     def _estimate_one(self, job: Job, draws: int) -> Estimate:
-        found = scout(job)
-        estimate = temper_islands(job.reseeded(1), select(found.frame, 0), self.particles, draws)
-        missed = _lightest_possible(found) > estimate.log_evidence + 4 * estimate.standard_error
-        missed &= estimate.finding == Finding.NONE
-        return estimate._replace(
-            finding=np.where(missed, Finding.SEARCHES_DISAGREE, estimate.finding),
-            n_evaluations=estimate.n_evaluations + found.evaluations,
-        )
-
-
-def _lightest_possible(found: Scouting) -> Array:
-    """The scouted peaks' mass, less a generous allowance for Laplace's error."""
-    regular = found.modes.converged & found.modes.curved
-    return log_sum_exp(np.where(regular, found.log_mass, -np.inf)) - found.modes.x.shape[-1]
+        target = job.target
+        frame = select(scout(job).frame, 0) if target.children else target.no_frame()
+        census = take_census(job, frame, None, 500 * self.particles)
+        estimate = temper_islands(job.reseeded(1), frame, census, self.particles, draws)
+        return estimate._replace(n_evaluations=estimate.n_evaluations + census.evaluations)
 
 
 def require_host(name: str) -> None:
@@ -72,7 +64,7 @@ def require_host(name: str) -> None:
 
 
 def temper_islands(
-    job: Job, frame: Frame, particles: int, draws: int, budget: float = np.inf
+    job: Job, frame: Frame, census: Census, particles: int, draws: int, budget: float = np.inf
 ) -> Estimate:
     """The mean of the islands' evidences, for a job of one data set."""
     size = -(-particles // ISLANDS // 4) * 4
@@ -83,10 +75,17 @@ def temper_islands(
     rounding = rounding_error(job, log_evidence)
     error = np.hypot(WIDENING * np.std(weights, ddof=1) * np.sqrt(ISLANDS), rounding)
     x = np.full((max(draws, 1), target.dimension), np.nan)
+    neglected = 0.0
     if finished:
         generator = np.random.default_rng(int(job.seeds[0]))
-        chosen = systematic(generator, np.repeat(weights / size, size), len(x))
-        x = convert(job, population.particles[chosen], frame, target.no_frame())
+        count = max(draws, particles)
+        pooled = population.particles[systematic(generator, np.repeat(weights / size, size), count)]
+        neglected = census.neglected_share(job, frame, pooled, log_evidence[0])
+        x = (
+            convert(job, pooled[: len(x)], frame, target.no_frame())
+            if draws or population.broken
+            else x
+        )
     harmful, nan_at = False, {k: np.full(v.shape, np.nan) for k, v in target.values.items()}
     if population.broken:
         broken = np.resize(population.broken, (8, target.dimension))
@@ -97,6 +96,7 @@ def temper_islands(
         (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
         (not finished or population.worst_correlation > MOST_CORRELATION, Finding.POOR_MIXING),
         (error > MOST_ERROR, Finding.POOR_MIXING),
+        (neglected > error / 2, Finding.SEARCHES_DISAGREE),
     )
     diagnostics = {
         "effective_sample_size": np.nan_to_num(size / np.sum(weights**2))[None],

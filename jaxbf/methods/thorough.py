@@ -69,7 +69,7 @@ class Thorough:
             if not _curable(estimate):
                 return estimate
             particles = np.concatenate([particles, held_out])
-        return estimate if estimate is None else self._fall_back(estimate)
+        return estimate if estimate is None else self._fall_back(estimate, census)
 
     def _particles(self, attempt: int) -> tuple[Array, float]:
         """Posterior draws from an independent run of SMC, and its own rough evidence."""
@@ -157,15 +157,17 @@ class Thorough:
         self.spent = int(estimate.n_evaluations[0])
         return estimate
 
-    def _fall_back(self, estimate: Estimate) -> Estimate:
+    def _fall_back(self, estimate: Estimate, census: Census) -> Estimate:
         """Where no proposal fits, SMC's own estimate may still be valid, if imprecise."""
         if estimate.finding == Finding.OVER_TOLERANCE:
             return estimate._replace(n_evaluations=np.array([self.spent]))
         draws, tolerance = self.finish.posterior_draws, self.finish.tolerance
-        tempered = temper_islands(self.job.reseeded(6), self.frame, 4 * PARTICLES, draws, self.left)
+        tempered = temper_islands(
+            self.job.reseeded(6), self.frame, census, 4 * PARTICLES, draws, self.left
+        )
         spent, error = self.spent + tempered.n_evaluations, tempered.standard_error
         # Importance sampling that misses mass comes out low, so it still bounds the truth.
-        margin = 3 * np.hypot(error, estimate.standard_error)
+        margin = 2 * np.hypot(error, estimate.standard_error)
         if (
             tempered.finding != Finding.NONE
             or tempered.log_evidence < estimate.log_evidence - margin

@@ -110,6 +110,8 @@ class Summary(NamedTuple):
     """The standard error of `log_mean`."""
     effective_sample_size: Array
     largest_share: Array
+    unseen_share: Array
+    """What the tail suggests lies beyond the largest weight; it is part of the error."""
     pareto_k: Array
     peak_at: Array
     nan_at: Array
@@ -133,14 +135,17 @@ def summarise(tally: Tally, count: Array, independent: bool = False) -> Summary:
             residuals = totals / total[..., None] - sizes / count
             variance = WIDENING**2 * (residuals**2).sum(-1) * REPLICATES / (REPLICATES - 1)
         # A weight that stands far above the others hints at larger ones, not yet drawn.
-        unseen = xp.maximum(1 / total - 2 * concentration, 0)
+        k = pareto_k(xp.exp(tally.tail - top))
+        reach = k.clip(0.6, 0.9) / (1 - k.clip(0.6, 0.9))
+        unseen = xp.maximum(1 / total - 2 * concentration, 0) * reach
         worst_first = xp.argsort(-tally.peak, -1)[..., :4]
         return Summary(
             xp.log(total) + top[..., 0] - xp.log(count),
-            xp.sqrt(variance + 2 * unseen**2),
+            xp.sqrt(variance + unseen**2),
             xp.where(total > 0, 1 / concentration, 0),
             1 / total,
-            pareto_k(xp.exp(tally.tail - top)),
+            unseen,
+            k,
             xp.take_along_axis(tally.peak_at, worst_first, -1),
             tally.nan_at.reshape(*total.shape, 8, -1).max(-1),
         )

@@ -1,0 +1,100 @@
+"""The compiled stages of a search for modes: a survey of the prior, and climbs from its points."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxbf.compiler import Vectorised
+from jaxbf.model.charts import Frame
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.hashing import derive
+from jaxbf.numerics.linear import in_blocks
+from jaxbf.numerics.newton import Summit, climb
+from jaxbf.numerics.points import evenly_spread
+
+KINDS = 8
+# Survey points are prior draws, stretched about the prior's centre by these factors in turn. NaN
+# spreads them about the origin instead, as the centre of a very vague prior can be absurd.
+_STRETCH = np.array([[1, 1, 1, 1, 1, 0.3, 3, np.nan], [1, 1, 1, 1, 1, 0.03, 30, np.nan]]).ravel()
+
+Parts = Callable[[Target, Array, Arrays, Frame], tuple[Array, Array]]
+"""What is maximised, as a part from the prior and the log likelihood."""
+
+
+class Survey(NamedTuple):
+    x: Array
+    """Shaped (dimension, points). Point i is of kind i % KINDS."""
+    log_prior: Array
+    log_likelihood: Array
+    spread: Array
+    """A cautious scale for each coordinate."""
+
+
+def survey(
+    target: Target,
+    data: Arrays,
+    seed: Array,
+    label: Array,
+    frame: Frame,
+    towards: Array,
+    pull: Array,
+    *,
+    count: int,
+    parts: Parts,
+) -> Survey:
+    """Evaluate the points with this label, each moved by a share of the way towards one point.
+
+    `pull` broadcasts against the points, so it can also replace chosen coordinates.
+    """
+    u = evenly_spread(derive(seed, label), target.uniforms, count).block(0, target.origin.dtype)
+    u = jnp.where(np.arange(count) == 0, 0.5, u)
+    x = Vectorised(lambda u: target.draw(u, data)[0], target.unit_point)(stored(u))
+    x = stored(jnp.where(jnp.isfinite(x), x, 0))
+    centre = x[:, :1]
+    spread = 2 * jnp.exp(jnp.log(jnp.abs(x[:, 1:32] - centre) + 1e-3).mean(1, keepdims=True))
+    stretch = np.resize(_STRETCH, count)
+    x = jnp.where(np.isnan(stretch), (x - centre) / spread, centre + stretch * (x - centre))
+    x = stored(x + pull * (towards[:, None] - x))
+    densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
+    return Survey(x, *in_blocks(densities, x, target.cost[1]), jnp.minimum(spread[:, 0], 2))
+
+
+def climbs(
+    target: Target,
+    data: Arrays,
+    _seed: Array,
+    starts: Array,
+    prior_weights: Array,
+    spread: Array,
+    frame: Frame,
+    *,
+    steps: int,
+    abreast: bool,
+    parts: Parts,
+) -> Summit:
+    """Climb from each start. Climbs that go abreast all wait for the slowest."""
+
+    def ascend(each: tuple[Array, Array]) -> Summit:
+        start, prior_weight = each
+
+        def objective(x: Array) -> Array:
+            x = x if target.gradient_cost else lax.stop_gradient(x)
+            log_prior, log_likelihood = parts(target, x, data, frame)
+            return prior_weight * log_prior + log_likelihood
+
+        return climb(objective, start, jnp.diag(spread), jnp.log(spread).sum(), steps)
+
+    each = starts, prior_weights
+    return jax.vmap(ascend)(each) if abreast else lax.map(ascend, each)
+
+
+def reframe(
+    target: Target, data: Arrays, _seed: Array, x: Array, curvature: Array, frame: Frame
+) -> Frame:
+    return target.reframe(x, curvature, data, frame)
