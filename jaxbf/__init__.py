@@ -10,9 +10,13 @@ if "JAX_ENABLE_X64" not in os.environ:
 from jaxbf import default, exact, plot
 from jaxbf.adapters import from_numpyro, from_pymc
 from jaxbf.comparison.convergence import convergence
+from jaxbf.comparison.criteria import criteria, dic
 from jaxbf.comparison.factors import bayes_factor, compare
+from jaxbf.comparison.jumping import product_space
 from jaxbf.comparison.maxima import maximum_likelihood, maximum_posterior
+from jaxbf.comparison.ordinates import savage_dickey
 from jaxbf.comparison.posteriors import posterior, posterior_likelihood_ratio
+from jaxbf.comparison.restrictions import restriction
 from jaxbf.methods.auto import Auto
 from jaxbf.methods.bridge import Bridge
 from jaxbf.methods.evaluation import log_likelihood
@@ -46,7 +50,9 @@ __all__ = [
     "bayes_factor",
     "compare",
     "convergence",
+    "criteria",
     "default",
+    "dic",
     "evidence",
     "exact",
     "from_numpyro",
@@ -57,5 +63,8 @@ __all__ = [
     "plot",
     "posterior",
     "posterior_likelihood_ratio",
+    "product_space",
+    "restriction",
+    "savage_dickey",
     "simulate",
 ]

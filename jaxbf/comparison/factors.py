@@ -24,13 +24,14 @@ def bayes_factor(
     method: Method | None = None,
     key: Any = 0,
     batch: Batch = None,
+    samples: Any = None,
 ) -> BayesFactor:
     """The Bayes factor for the first model over the second.
 
     Give two models and the data, or two `Evidence` results and nothing else. The keywords are
-    those of `evidence`.
+    those of `evidence`; `samples` is a list with an entry for each model.
     """
-    return ratio(*_gather([first, second], data, method, key, batch)).warned()
+    return ratio(*_gather([first, second], data, method, key, batch, samples)).warned()
 
 
 def compare(
@@ -41,16 +42,15 @@ def compare(
     method: Method | None = None,
     key: Any = 0,
     batch: Batch = None,
+    samples: Any = None,
 ) -> Comparison:
     """The posterior probabilities of two or more models.
 
     Give models and the data, or `Evidence` results. `prior_probabilities` are equal by default,
     and are rescaled to sum to 1. The other keywords are those of `evidence`.
     """
-    if not isinstance(models, Sequence) or len(models) < 2:
-        raise ValueError("compare needs a list of at least two models, or of their evidences.")
-    prior = normalised_prior(prior_probabilities, len(models))
-    return comparison(_gather(models, data, method, key, batch), prior).warned()
+    prior = require_several("compare", models, prior_probabilities)
+    return comparison(_gather(models, data, method, key, batch, samples), prior).warned()
 
 
 def ratio(first: Evidence, second: Evidence) -> BayesFactor:
@@ -98,6 +98,13 @@ def distinct_names(names: Sequence[str | None]) -> tuple[str, ...]:
     )
 
 
+def require_several(verb: str, models: Any, probabilities: Any) -> Array:
+    """Refuse fewer than two models, and return their prior probabilities."""
+    if not isinstance(models, Sequence) or len(models) < 2:
+        raise ValueError(f"{verb} needs a list of at least two models.")
+    return normalised_prior(probabilities, len(models))
+
+
 def normalised_prior(probabilities: Any, count: int) -> Array:
     """Prior model probabilities that sum to 1."""
     xp = namespace(probabilities)
@@ -112,14 +119,23 @@ def normalised_prior(probabilities: Any, count: int) -> Array:
     return prior / prior.sum()
 
 
-def _gather(items: Sequence, data: Any, method: Any, key: Any, batch: Batch) -> list[Evidence]:
+def _gather(
+    items: Sequence, data: Any, method: Any, key: Any, batch: Batch, samples: Any
+) -> list[Evidence]:
     """The evidences of models, or the given evidences, broadcast to one shape."""
     if not any(isinstance(each, Evidence) for each in items):
-        return evidences(items, data, method, key, batch)
+        return evidences(items, data, method, key, batch, samples)
     if not all(isinstance(each, Evidence) for each in items):
         raise TypeError("Give only models or only evidences. Call jaxbf.evidence on the models.")
-    if any(each is not None for each in (data, method, batch)):
-        raise TypeError("Evidences are already computed, so leave out data, method and batch.")
+    if any(each is not None for each in (data, method, batch, samples)):
+        raise TypeError(
+            "Evidences are already computed, so leave out data, method, batch and samples."
+        )
+    if len(improper := {frozenset(each.improper) for each in items}) > 1:
+        raise ValueError(
+            f"Only some evidences rest on the improper priors of {sorted(set().union(*improper))}, "
+            "so the arbitrary constants do not cancel. Compare the models in one call."
+        )
     try:
         shape = np.broadcast_shapes(*(each.shape for each in items))
     except ValueError as error:

@@ -26,13 +26,17 @@ def maximum_likelihood(
 ) -> MaximumLikelihood:
     """The parameters that fit best, searched for over the prior's support, with AIC and BIC."""
     (checked,) = check_inputs([model], data, key, batch)
+    return best_fit(checked).warned()
+
+
+def best_fit(checked: Checked) -> MaximumLikelihood:
+    """`maximum_likelihood` for a checked job. It does not warn."""
     parameters, value, terms, status = _maximise(checked, _likelihood_alone)
     free = checked.job.target.dimension
     with np.errstate(divide="ignore", invalid="ignore"):
         bic = free * namespace(terms).log(terms) - 2 * value
-    return MaximumLikelihood(
-        parameters, value, 2 * free - 2 * value, bic, status, model.name
-    ).warned()
+    name = checked.job.target.model.name
+    return MaximumLikelihood(parameters, value, 2 * free - 2 * value, bic, status, name)
 
 
 def maximum_posterior(
@@ -63,7 +67,7 @@ def _users_density(target: Target, x: Array, data: Arrays, frame: Frame) -> tupl
     return sum(log_priors), target.log_likelihood(parameters, data)
 
 
-def _maximise(checked: Checked, parts: Parts) -> tuple[dict[str, Array], Array, Array, Array]:
+def _maximise(checked: Checked, parts: Parts) -> tuple[Array, ...]:
     """The parameters, the maximum, the number of observations and the status."""
     check_dimension(checked.job)
     parameters, value, terms, settled = checked.on_valid(partial(_search, parts=parts))
@@ -76,7 +80,7 @@ def _maximise(checked: Checked, parts: Parts) -> tuple[dict[str, Array], Array, 
     return ordered, *checked.shaped((value, terms, status_of(checked.finding(finding))))
 
 
-def _search(job: Job, parts: Parts) -> tuple[Arrays, Array, Array, Array]:
+def _search(job: Job, parts: Parts) -> tuple[Array, ...]:
     """Two independent searches. Where there is a kink or an edge, their agreement must do."""
     target = job.target
     if not target.dimension:

@@ -1,8 +1,6 @@
 """Posterior draws, and Aitkin's ratio of posterior mean likelihoods."""
 
-import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from jaxbf.methods.posterior import Draws, draw_posterior
 from jaxbf.model.data import Data
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Model
-from jaxbf.model.target import Target
+from jaxbf.model.variants import variant
 from jaxbf.numerics.arrays import Array
 from jaxbf.results.fits import LikelihoodRatio
 from jaxbf.results.posterior import Posterior
@@ -31,6 +29,7 @@ def posterior(
     method: Method | None = None,
     key: Any = 0,
     batch: Batch = None,
+    samples: Any = None,
 ) -> Posterior:
     """Equally weighted draws from the posterior, in random order.
 
@@ -40,7 +39,7 @@ def posterior(
     models = list(model) if isinstance(model, Sequence) else [model]
     draws = whole_number("draws", draws, 1, MOST_DRAWS)
     prior = normalised_prior(prior_probabilities, len(models))
-    method, inputs = prepare(models, data, method, key, batch)
+    method, inputs = prepare(models, data, method, key, batch, samples)
     names = _shared_parameters(models) if len(models) > 1 else list(models[0].prior)
     found = [draw_posterior(each, method, draws) for each in inputs]
     results = comparison([each.evidence for each in found], prior)
@@ -83,6 +82,7 @@ def posterior_likelihood_ratio(
     method: Method | None = None,
     key: Any = 0,
     batch: Batch = None,
+    samples: Any = None,
 ) -> LikelihoodRatio:
     """Aitkin's (1991) ratio of posterior mean likelihoods. It is not a Bayes factor.
 
@@ -90,7 +90,7 @@ def posterior_likelihood_ratio(
     more accurate than averaging over draws, which only fill `log_ratios`.
     """
     draws = whole_number("draws", draws, 1, MOST_DRAWS)
-    method, inputs = prepare([first, second], data, method, key, batch)
+    method, inputs = prepare([first, second], data, method, key, batch, samples)
     top, bottom = (draw_posterior(each, method, draws) for each in inputs)
     squared = [_squared(each, Data(data, batch)).evidence(method) for each in inputs]
     parts = squared[0], bottom.evidence, squared[1], top.evidence
@@ -111,15 +111,7 @@ def posterior_likelihood_ratio(
 
 def _squared(checked: Checked, data: Data) -> Checked:
     model = checked.job.target.model
-
-    def make() -> Model:
-        squared = copy.copy(model)
-        vars(squared).update(
-            likelihood=None,
-            log_likelihood=lambda p, d: 2 * total_log_likelihood(model, p, d),
-            name=f"{model.name or 'model'}, likelihood squared",
-        )
-        return squared
-
-    target = Target.of(model.remember("squared", make), data)
-    return replace(checked, job=replace(checked.job.reseeded(9), target=target))
+    squared = variant(
+        model, "likelihood squared", lambda p, d: 2 * total_log_likelihood(model, p, d)
+    )
+    return checked.for_variant(squared, data, 9)

@@ -1,7 +1,8 @@
 """From models and data to `Evidence`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,11 +11,15 @@ import numpy as np
 from jaxbf.execution.programs import tracing
 from jaxbf.methods.auto import Auto
 from jaxbf.methods.averaging import MOST_ROUNDING, rounding_error
+from jaxbf.methods.bridge import Bridge
+from jaxbf.methods.given_draws import locate_samples
+from jaxbf.methods.improper import diverges, require_shared
 from jaxbf.methods.job import Job, choose, select, update
 from jaxbf.methods.method import Estimate, Method
 from jaxbf.model import checks
 from jaxbf.model.data import Data
 from jaxbf.model.model import Arrays, Model
+from jaxbf.model.samples import one_for_each
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.results.evidence import Evidence
@@ -25,43 +30,63 @@ Batch = str | Sequence[str] | None
 
 
 def evidence(
-    model: Model, data: Any, *, method: Method | None = None, key: Any = 0, batch: Batch = None
+    model: Model,
+    data: Any,
+    *,
+    method: Method | None = None,
+    key: Any = 0,
+    batch: Batch = None,
+    samples: Any = None,
 ) -> Evidence:
     """The marginal likelihood of a model, with its error and status.
 
     Args:
         model: A `Model`.
         data: A dict of array-likes, or a DataFrame.
-        method: The estimator; `Auto()` by default.
+        method: The estimator; `Auto()` by default, or `Bridge()` if there are samples.
         key: An integer or a JAX key.
         batch: The name, or names, of data entries whose first axis runs over data sets.
+        samples: Posterior draws: a dict of arrays shaped (draws, ...) or (chains, draws, ...),
+            after any batch axis, a NumPyro `MCMC`, or an ArviZ object.
     """
-    (result,) = evidences([model], data, method, key, batch)
+    (result,) = evidences([model], data, method, key, batch, samples)
     return result.warned()
 
 
 def evidences(
-    models: Sequence[Model], data: Any, method: Method | None, key: Any, batch: Batch
+    models: Sequence[Model],
+    data: Any,
+    method: Method | None,
+    key: Any,
+    batch: Batch,
+    samples: Any = None,
 ) -> list[Evidence]:
     """Each model's evidence, after checking all of them. It does not warn."""
-    method, inputs = prepare(models, data, method, key, batch)
+    method, inputs = prepare(models, data, method, key, batch, samples)
     return [each.evidence(method) for each in inputs]
 
 
 def prepare(
-    models: Sequence[Model], data: Any, method: Method | None, key: Any, batch: Batch
+    models: Sequence[Model],
+    data: Any,
+    method: Method | None,
+    key: Any,
+    batch: Batch,
+    samples: Any = None,
 ) -> tuple[Method, list["Checked"]]:
     """The method to use, and each model's job, after every check that can raise."""
-    method = Auto() if method is None else method
+    method = (Auto() if samples is None else Bridge()) if method is None else method
     if not isinstance(method, Method):
         raise TypeError(
             f"method must be a method object, such as jaxbf.Auto() or jaxbf.Grid(), not {method!r}."
         )
+    if samples is not None and not isinstance(method, Bridge):
+        raise TypeError(f"Only Bridge() uses samples, so leave out either them or {method!r}.")
+    given = one_for_each(samples, len(models))
     inputs = check_inputs(models, data, key, batch)
-    for each in inputs:
-        each.job.target.require_proper()
+    require_shared([each.job for each in inputs])
     method.check(*(each.job for each in inputs))
-    return method, inputs
+    return method, [each.with_samples(draws) for each, draws in zip(inputs, given, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +97,24 @@ class Checked:
     is_batch: bool
     invalid: Array
     fingerprints: dict[str, Array]
+    samples: Array | None = None
+    """The user's posterior draws, as (data sets, chains, draws, coordinates)."""
+
+    @cached_property
+    def endless(self) -> Array:
+        """Whether each data set's posterior is improper."""
+        return diverges(self.job) if self.job.target.improper else np.zeros(self.job.size, bool)
+
+    def with_samples(self, samples: Any) -> "Checked":
+        if samples is None or not self.job.target.dimension:
+            return self
+        x, invalid = locate_samples(self.job, samples, self.is_batch, self.invalid)
+        return replace(self, invalid=invalid, samples=x)
+
+    def for_variant(self, model: Model, data: Data, label: int) -> "Checked":
+        """The same data under a variant of the model, with a random stream of its own."""
+        job = replace(Job.start(model, data, 0), seeds=self.job.reseeded(label).seeds)
+        return replace(self, job=job, samples=None)
 
     def on_valid(self, run: Any, fill: Any = np.nan) -> Any:
         """`run(job)`, with `fill` in the real-valued results of data sets that are invalid."""
@@ -98,12 +141,30 @@ class Checked:
         return tree if self.is_batch else select(tree, 0)
 
     def evidence(self, method: Method) -> Evidence:
+        return self.evidence_and_draws(method, 0)[0]
+
+    def evidence_and_draws(self, method: Method, draws: int) -> tuple[Evidence, Array]:
+        """The evidence, and posterior draws shaped (data sets, draws, coordinates)."""
         if not self.job.target.dimension:
-            return self.wrap(self.on_valid(exact_estimate), "exact")
-        return self.wrap(self.on_valid(method.estimate), type(method).__name__)
+            exact = self.wrap(self.on_valid(exact_estimate), "exact")
+            return exact, np.zeros((self.job.size, draws, 0))
+        # An estimator would spend its whole budget on an improper posterior.
+        rest = replace(self, invalid=self.invalid | self.endless)
+        hopeless = not tracing() and rest.invalid.all()
+        estimate = _nothing(self.job, draws) if hopeless else rest._estimate(method, draws)
+        return self.wrap(estimate, type(method).__name__), estimate.draws
+
+    def _estimate(self, method: Method, draws: int) -> Estimate:
+        if self.samples is None or not isinstance(method, Bridge):
+            return self.on_valid(partial(method.estimate, draws=draws))
+        x = self.samples[~self.invalid] if self.invalid.any() else self.samples
+        return self.on_valid(partial(method.estimate_from, samples=x, draws=draws))
 
     def wrap(self, estimate: Estimate, method: str) -> Evidence:
-        target, finding = self.job.target, self.finding(estimate.finding)
+        finding = first_finding(
+            (self.endless, Finding.IMPROPER_POSTERIOR), (True, estimate.finding)
+        )
+        target, finding = self.job.target, self.finding(finding)
         result = Evidence(
             estimate.log_evidence,
             estimate.standard_error,
@@ -114,7 +175,8 @@ class Checked:
             method=method,
             diagnostics=estimate.diagnostics,
             parameters=target.free,
-            observed=target.observed,
+            observed=_observations(self).observed,
+            improper=tuple(target.improper),
             fingerprints=self.fingerprints,
         )
         return self.shaped(result)
@@ -136,7 +198,8 @@ def check_inputs(models: Sequence[Model], data: Any, key: Any, batch: Batch) -> 
 
 def _observations(checked: Checked) -> Observations:
     target = checked.job.target
-    return Observations(target.model.name, target.observed, checked.fingerprints)
+    observed = None if target.observed is None else tuple(target.observed)
+    return Observations(target.model.name, observed, checked.fingerprints)
 
 
 def _check_values(job: Job, is_batch: bool) -> Checked:
@@ -148,6 +211,12 @@ def _check_values(job: Job, is_batch: bool) -> Checked:
             found = fingerprint(data[name], used[name].kept if name in used else None)
             fingerprints[name] = np.broadcast_to(found, job.size)
     return Checked(job, is_batch, invalid, fingerprints)
+
+
+def _nothing(job: Job, draws: int) -> Estimate:
+    nan, zero = np.full(job.size, np.nan), np.zeros(job.size, int)
+    x = np.full((job.size, draws, job.target.dimension), np.nan)
+    return Estimate(nan, nan, zero, zero, {}, x)
 
 
 def exact_estimate(job: Job) -> Estimate:

@@ -1,14 +1,12 @@
 """Posterior draws, from the same work that estimates the evidence."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxbf.execution.batches import map_batch
-from jaxbf.methods.evidence import Checked, exact_estimate
+from jaxbf.methods.evidence import Checked
 from jaxbf.methods.job import Job, concatenate, run_one
 from jaxbf.methods.method import Method
 from jaxbf.model.model import Arrays
@@ -28,17 +26,15 @@ class Draws(NamedTuple):
 
 def draw_posterior(checked: Checked, method: Method, draws: int) -> Draws:
     """One model's evidence and draws. Fixed parameters are included, as constants."""
-    job = checked.job
-    if job.target.dimension:
-        estimate = checked.on_valid(partial(method.estimate, draws=draws))
-        name, x = type(method).__name__, estimate.draws
-    else:
-        estimate = checked.on_valid(exact_estimate)
-        name, x = "exact", np.zeros((job.size, draws, 0))
-    found = [_values(single, x[index]) for index, single in enumerate(job.singly())]  # type: ignore[index]
+    evidence, x = checked.evidence_and_draws(method, draws)
+    return Draws(evidence, *place_draws(checked.job, x))
+
+
+def place_draws(job: Job, x: Array) -> tuple[dict[str, Array], Array]:
+    """The parameters and log likelihood at coordinates shaped (data sets, draws, dimension)."""
+    found = [_values(single, x[index]) for index, single in enumerate(job.singly())]
     parameters, log_likelihood = concatenate(found)
-    ordered = {name: parameters[name] for name in job.target.model.declared}
-    return Draws(checked.wrap(estimate, name), ordered, log_likelihood)
+    return {name: parameters[name] for name in job.target.model.declared}, log_likelihood
 
 
 def _values(job: Job, x: Array) -> tuple[Arrays, Array]:

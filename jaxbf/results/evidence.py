@@ -33,6 +33,8 @@ class Evidence(Result):
     """The names of the model's free parameters."""
     observed: tuple[str, ...] | None = field(default=None, metadata=STATIC)
     """The data entries that the model explains, if it names them."""
+    improper: tuple[str, ...] = field(default=(), metadata=STATIC)
+    """The parameters with improper priors, which leave the value an arbitrary constant."""
     fingerprints: dict[str, Array] = field(default_factory=dict)
     """A checksum of each data entry, so that results for different data are not compared."""
 
@@ -95,6 +97,7 @@ class Evidence(Result):
     def _describe(self) -> str:
         value = formatting.with_error(float(self.log_evidence), float(self.standard_error))
         cost = f", {int(self.n_evaluations):,} evaluations" if self.n_evaluations else ""
+        value += ", up to the constant of an improper prior" * bool(self.improper)
         return f"{self._title()}: {value}\nMethod: {self.method}{cost}"
 
 

@@ -93,6 +93,9 @@ class Convergence(Result):
         """Empty: early estimates are expected to be poor, and each row has its status."""
         return ""
 
+    def _shown_rows(self, rows: int) -> Array:
+        return np.linspace(0, rows - 1, min(rows, formatting.MOST_ROWS)).round().astype(int)
+
     def _title(self) -> str:
         return f"Running log Bayes factor for {self.names[0]} over {self.names[1]}"
 

@@ -117,10 +117,14 @@ class Result:
     def _tabulate(self) -> str:
         columns: dict[str, Any] = self._flat_columns()
         rows = len(columns.pop("reliable"))
-        columns["status"] = [
-            Status(code).name for code in columns["status"][: formatting.MOST_ROWS]
-        ]
+        shown = self._shown_rows(rows)
+        columns = {name: column[shown] for name, column in columns.items()}
+        columns["status"] = [Status(code).name for code in columns["status"]]
         return f"{self._title()}\n{formatting.table(columns, rows)}"
+
+    def _shown_rows(self, rows: int) -> Array:
+        """Which rows of a long table to print."""
+        return np.arange(min(rows, formatting.MOST_ROWS))
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each value."""

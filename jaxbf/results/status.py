@@ -122,6 +122,52 @@ class Finding(IntEnum):
         "The search did not settle on a maximum: the function may be unbounded, or not smooth. "
         "These are the best values that it found.",
     )
+    FEW_SAMPLES = (
+        Status.UNRELIABLE,
+        "{draws:.0f} posterior draws, worth about {effective_draws:.0f} independent ones, are too "
+        "few for a model of dimension {dimension:.0f}. Draw more, or leave out samples.",
+    )
+    UNCONVERGED = (
+        Status.UNRELIABLE,
+        "The chains have not converged (R-hat {r_hat:.3g}). Drop the warm-up and run them longer, "
+        "or leave out samples.",
+    )
+    IMPOSSIBLE_SAMPLES = (
+        Status.UNRELIABLE,
+        "The likelihood is zero or NaN at some of the draws, so they come from another model or "
+        "other data. Give draws from this model and these data, or leave out samples.",
+    )
+    FOREIGN_SAMPLES = (
+        Status.UNRELIABLE,
+        "The draws do not match this posterior ({discrepancy:.3g} standard errors apart): they "
+        "come from another model or other data, or the sampler is biased. Check which fit they "
+        "belong to, or leave out samples.",
+    )
+    POOR_OVERLAP = (
+        Status.UNRELIABLE,
+        "The draws and the proposal fitted to them have poor overlap ({overlap:.2g}). Check that "
+        "they come from this model and these data; then give more draws, or leave out samples.",
+    )
+    UNVISITED_MODE = (
+        Status.UNRELIABLE,
+        "The draws miss a mode that holds about {unvisited_share:.0%} of the posterior. Leave out "
+        "samples, and Auto() will cover every mode that it finds.",
+    )
+    IMPROPER_POSTERIOR = (
+        Status.UNRELIABLE,
+        "The posterior is improper: the data do not confine a parameter that has an improper "
+        "prior, so there is no marginal likelihood. Give that parameter a proper prior.",
+    )
+    EMPTY_REGION = (
+        Status.NO_SUPPORT,
+        "No region of positive probability was found in which the restriction holds. Check that "
+        "it is possible; for an equality, use savage_dickey.",
+    )
+    FEW_JUMPS = (
+        Status.UNRELIABLE,
+        "The chains seldom jumped between the models ({jumps:.3g} times each), or contradict the "
+        "run that tuned them (by {shift:.2g} in the log). Use more draws, or compare().",
+    )
 
 
 def status_of(finding: Array) -> Array:

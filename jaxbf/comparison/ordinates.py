@@ -1,0 +1,129 @@
+"""The Savage–Dickey density ratio, with the correction of Verdinelli and Wasserman (1995)."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.comparison.factors import ratio
+from jaxbf.execution.programs import tracing
+from jaxbf.methods import moves
+from jaxbf.methods.auto import Auto
+from jaxbf.methods.evidence import Batch, Checked, prepare
+from jaxbf.methods.laplace import Laplace
+from jaxbf.methods.method import Method
+from jaxbf.model.distributions import unwrap
+from jaxbf.model.model import Arrays, Model, check_model
+from jaxbf.model.names import Named
+from jaxbf.model.samples import one_for_each
+from jaxbf.model.target import Target, prior_of
+from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
+from jaxbf.results.routes import DensityRatio
+
+DRAWS = 4096
+
+
+def savage_dickey(
+    model: Model,
+    data: Any,
+    null: Mapping[str, Any],
+    *,
+    method: Method | None = None,
+    key: Any = 0,
+    batch: Batch = None,
+    samples: Any = None,
+) -> DensityRatio:
+    """The Bayes factor for the model over `model.fix(**null)`, with the densities at the null.
+
+    No draws are smoothed. The posterior's density at the null is the joint density, integrated
+    over the other parameters there, and divided by the evidence. So the null may be joint, on a
+    boundary or far in the tail, and the answer is that of `bayes_factor` for the two models.
+
+    Args:
+        null: The tested parameters and their values, such as {"b": 0.0}.
+        samples: Draws from `model` alone. The other keywords are those of `evidence`.
+    """
+    return density_ratio(*prepare_nested(model, data, null, method, key, batch, samples)).warned()
+
+
+def prepare_nested(
+    model: Model, data: Any, null: Any, method: Method | None, key: Any, batch: Batch, samples: Any
+) -> tuple[Method, Checked, Checked]:
+    """The method, and the jobs of the full and the nested model."""
+    check_model(model)
+    if not isinstance(null, Mapping) or not null:
+        raise TypeError(f"null must be a dict of values, such as {{'b': 0.0}}, not {null!r}.")
+    given = None if samples is None else [*one_for_each(samples, 1), None]
+    method, (full, nested) = prepare([model, model.fix(**null)], data, method, key, batch, given)
+    return method, full, nested
+
+
+def density_ratio(method: Method, full: Checked, nested: Checked) -> DensityRatio:
+    """With f(ψ) the tested parameters' prior density at the null, given the others:
+
+    prior density = E[f] under the nested model's prior,
+    posterior density = E[f] under the nested model's posterior, over the Bayes factor,
+    correction = the second mean over the first, which is 1 if f is constant.
+    """
+    job = nested.job
+    tested = tuple(name for name in full.job.target.model.prior if name in job.target.model.fixed)
+    varies = job.target.measure(lambda data: _depends_on_others(job.target, data, tested))
+    own = method if full.samples is None else Auto()
+    # Neither Laplace's method nor a trace gives draws. The factor itself needs none.
+    draws = DRAWS * (varies and not isinstance(own, Laplace) and not tracing())
+    below, x = nested.evidence_and_draws(own, draws)
+    factor = ratio(full.evidence(method), below)
+    if varies:
+        before = job.run(_mean_under_prior, tested=tested)
+        after = job.run(_mean_at, x, tested=tested) if draws else before * np.nan
+    else:
+        before = after = job.run(
+            _mean_at, np.zeros((job.size, 1, job.target.dimension)), tested=tested
+        )
+    before, after = nested.shaped((before, after))
+    with np.errstate(invalid="ignore"):
+        correction = after - before if varies else namespace(before).zeros_like(before)
+        return DensityRatio(
+            **vars(factor),
+            log_prior_density=before,
+            log_posterior_density=after - factor.log_bf,
+            log_correction=correction,
+        )
+
+
+def _depends_on_others(target: Target, data: Arrays, tested: tuple[str, ...]) -> bool:
+    earlier = Named("earlier parameter", target.place(jnp.zeros(target.dimension), data)[0])
+    for name in tested:
+        prior_of(target.model, name, earlier, target.entries(data))
+    return any(name in target.values for name in earlier.read)
+
+
+def conditional_log_prior(target: Target, data: Arrays, name: str, parameters: Arrays) -> Array:
+    """One parameter's log prior density given the others; on a boundary, the limit from inside."""
+    prior = copy.copy(unwrap(prior_of(target.model, name, parameters, target.entries(data)))[0])
+    prior._validate_args = False
+    return jnp.sum(prior.log_prob(parameters[name]))
+
+
+def _mean_at(
+    target: Target,
+    data: Arrays,
+    _seed: Array,
+    x: Array,
+    log_weights: Array = 0.0,
+    *,
+    tested: tuple[str, ...],
+) -> Array:
+    def log_density(point: Array) -> Array:
+        parameters, _ = target.place(point, data)
+        return sum(conditional_log_prior(target, data, name, parameters) for name in tested)
+
+    return log_sum_exp(jax.vmap(log_density)(x) + log_weights) - np.log(len(x))
+
+
+def _mean_under_prior(target: Target, data: Arrays, seed: Array, tested: tuple[str, ...]) -> Array:
+    drawn = moves.prior_draws(target, data, seed, 4 * DRAWS)
+    return _mean_at(target, data, seed, *drawn, tested=tested)

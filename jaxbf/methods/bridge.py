@@ -1,0 +1,201 @@
+"""Bridge sampling."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbf.execution.workers import map_tasks
+from jaxbf.methods.auto import Auto
+from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
+from jaxbf.methods.draw_checks import CHECKED_DRAWS, Mixing, discrepancy, unvisited_share
+from jaxbf.methods.job import Job, concatenate, run_one, select
+from jaxbf.methods.method import Estimate, Method, whole_number
+from jaxbf.methods.scout import check_dimension, scout
+from jaxbf.methods.smc import require_host
+from jaxbf.methods.stand_in import StandIn
+from jaxbf.methods.tempering import BLOCK, convert, log_densities, log_posterior
+from jaxbf.model.model import Arrays
+from jaxbf.model.target import Target
+from jaxbf.numerics import bridging, chains
+from jaxbf.numerics.arrays import Array
+from jaxbf.results.status import Finding, Status, first_finding, status_of
+
+OWN_DRAWS = 4096
+MOST_FITTED = 2048
+MOST_PROPOSED = 2**21
+SOBOL_GAIN = 4
+"""How many independent draws one Sobol' point is counted as, when the two sides are balanced."""
+GOOD_ERROR, MOST_ERROR = 0.01, 0.3
+LEAST_OVERLAP_DRAWS = 25
+MOST_R_HAT = 1.05
+MOST_DISCREPANCY = 6.0
+MOST_UNVISITED = 0.01
+
+
+@dataclass(frozen=True)
+class Bridge(Method):
+    """The optimal bridge (Meng and Wong 1996), from `samples` or from the library's own draws.
+
+    The first half of each chain fits a heavy-tailed proposal. The second half meets Sobol' draws
+    from it, and the error allows for autocorrelation. The draws are tested against the model, and
+    a search looks for modes that they missed.
+
+    Args:
+        draws: How many draws to take from the proposal. By default twice as many as there are
+            posterior draws, and up to 16 times that if the error is above 0.01.
+    """
+
+    draws: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.draws is not None:
+            vars(self).update(draws=whole_number("draws", self.draws, 1, 2**27))
+
+    def check(self, *jobs: Job) -> None:
+        require_host("Bridge")
+        check_dimension(*jobs)
+
+    def estimate(self, job: Job, draws: int = 0) -> Estimate:
+        own = Auto().estimate(job, max(OWN_DRAWS, 40 * job.target.dimension, draws))
+        assert own.draws is not None
+        found = self.estimate_from(job.reseeded(10), np.nan_to_num(own.draws[:, None]), draws)
+        # Where there was nothing to draw, the reason for that is the one to give.
+        failed = status_of(own.finding) >= Status.UNRELIABLE
+        diagnostics = found.diagnostics | {
+            name: value for name, value in own.diagnostics.items() if name not in found.diagnostics
+        }
+        if np.any(own.finding == Finding.NAN_LIKELIHOOD):
+            diagnostics["nan_at"] = own.diagnostics["nan_at"]
+        return found._replace(
+            log_evidence=np.where(failed, own.log_evidence, found.log_evidence),
+            standard_error=np.where(failed, own.standard_error, found.standard_error),
+            finding=np.where(failed, own.finding, found.finding),
+            n_evaluations=own.n_evaluations + found.n_evaluations,
+            diagnostics=diagnostics,
+        )
+
+    def estimate_from(self, job: Job, samples: Array, draws: int = 0) -> Estimate:
+        """Like `estimate`, from coordinates shaped (data sets, chains, draws, dimension)."""
+
+        def one(task: tuple[Job, Array]) -> Estimate:
+            single, x = task
+            return self._bridge(single, x)._replace(draws=_choose(single, x, draws))
+
+        return concatenate(list(map_tasks(one, list(zip(job.singly(), samples, strict=True)))))
+
+    def _bridge(self, job: Job, x: Array) -> Estimate:
+        count, dimension = x[..., 0].size, job.target.dimension
+        mixing, scouted = Mixing.of(x), scout(job, rounds=1)
+        early, late = np.array_split(x, 2, 1)
+        most = np.clip(mixing.effective_draws, 256, max(MOST_FITTED, 40 * dimension))
+        fitted = StandIn.fit(job, scouted, chains.thinned(early, most).reshape(-1, dimension))
+        given = _Side.given(fitted, late)
+
+        spent = scouted.evaluations + given.log_weights.size + int(most)
+        wanted = self.draws or np.clip(2 * count, CHECKED_DRAWS, MOST_PROPOSED)
+        for attempt in range(2):
+            proposed = _Side.proposed(fitted, attempt, wanted)
+            size, effective = len(proposed.log_weights), max(mixing.effective_draws / 2, 1)
+            share = effective / (effective + SOBOL_GAIN * size)
+            span = bridging.solve(given.log_weights, proposed.log_weights, share)
+            spent += size
+            if self.draws or size >= MOST_PROPOSED or not GOOD_ERROR < span.error < np.inf:
+                break
+            wanted = min(size * min(3 * (span.error / GOOD_ERROR) ** 2, 16), MOST_PROPOSED)
+
+        rows = given.sample.reshape(-1, dimension + 1)[:, :-1]
+        with np.errstate(all="ignore"):
+            gap = discrepancy(
+                given.sample,
+                chains.thinned(span.posterior_terms, CHECKED_DRAWS),
+                proposed.sample,
+                span.proposal_terms[: len(proposed.sample)],
+            )
+        unvisited = unvisited_share(fitted, scouted, rows, span.log_evidence)
+        harmful, nan_at = _probe(fitted, rows[given.sample[..., -1].argmax()], proposed.broken)
+        rounding = rounding_error(job, np.array([span.log_evidence]))[0]
+        needed = max(100, 4 * dimension)
+        finding = first_finding(
+            (count < needed, Finding.FEW_SAMPLES),
+            (not np.isfinite(given.log_weights).all(), Finding.IMPOSSIBLE_SAMPLES),
+            (harmful, Finding.NAN_LIKELIHOOD),
+            (not mixing.r_hat < MOST_R_HAT, Finding.UNCONVERGED),
+            (mixing.effective_draws < needed / 2, Finding.FEW_SAMPLES),
+            (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
+            (gap > MOST_DISCREPANCY, Finding.FOREIGN_SAMPLES),
+            (not span.error < MOST_ERROR, Finding.POOR_OVERLAP),
+            (span.overlap * effective < LEAST_OVERLAP_DRAWS, Finding.POOR_OVERLAP),
+            (unvisited > MOST_UNVISITED, Finding.UNVISITED_MODE),
+        )
+        diagnostics = {
+            "draws": count,
+            "dimension": dimension,
+            "effective_draws": mixing.effective_draws,
+            "r_hat": mixing.r_hat,
+            "overlap": span.overlap,
+            "discrepancy": gap,
+            "unvisited_share": unvisited / (1 + unvisited),
+            "nan_at": nan_at,
+        }
+        error = np.sqrt(span.error**2 + rounding**2 + np.log1p(unvisited) ** 2)
+        estimate = Estimate(span.log_evidence, error, finding, spent[0], diagnostics)
+        return select(jax.tree.map(np.asarray, estimate), None)
+
+
+class _Side(NamedTuple):
+    """One side of the bridge."""
+
+    log_weights: Array
+    sample: Array
+    """Some of its points, each followed by its log posterior density."""
+    broken: Array = None
+    """A few points where that density is NaN."""
+
+    @staticmethod
+    def given(fitted: StandIn, unframed: Array) -> "_Side":
+        x = fitted.framed(unframed)
+        rows = x.reshape(-1, x.shape[-1])
+        density = log_posterior(fitted.job, rows, fitted.frame).reshape(x.shape[:2])
+        sample = [chains.thinned(each, CHECKED_DRAWS) for each in (x, density[..., None])]
+        log_weights = density - fitted.log_density(rows).reshape(density.shape)
+        return _Side(log_weights, np.concatenate(sample, -1))
+
+    @staticmethod
+    def proposed(fitted: StandIn, attempt: int, count: float) -> "_Side":
+        """Only the weights of most draws are kept, so memory does not grow with the dimension."""
+        (seed,) = fitted.job.reseeded(11, attempt).seeds
+
+        def block(index: int) -> _Side:
+            x, log_proposal = fitted.draw(seed, index)
+            log_prior, log_likelihood = log_densities(fitted.job, x, fitted.frame)
+            broken = np.isfinite(log_prior) & ~(log_likelihood < np.inf)
+            usable = np.isfinite(log_prior) & np.isfinite(log_likelihood)
+            density = np.add(log_prior, log_likelihood, np.full(BLOCK, -np.inf), where=usable)
+            kept = np.s_[: BLOCK * (index * BLOCK < CHECKED_DRAWS)]
+            sample = np.column_stack([x[kept], density[kept]])
+            return _Side(density - log_proposal, sample, x[broken][:4])
+
+        return concatenate(list(map_tasks(block, range(int(np.ceil(count / BLOCK))))))
+
+
+def _choose(job: Job, x: Array, draws: int) -> Array | None:
+    """That many of the given draws in random order, none repeated until all have been used."""
+    if not draws:
+        return None
+    rows = x.reshape(-1, x.shape[-1])
+    order = np.random.default_rng(int(job.seeds[0])).permutation(len(rows))
+    return rows[np.resize(order, draws)][None]
+
+
+def _probe(fitted: StandIn, best: Array, broken: Array) -> tuple[bool, Arrays]:
+    job, target = fitted.job, fitted.job.target
+    if not len(broken):
+        return False, {name: np.full(value.shape, np.nan) for name, value in target.values.items()}
+    x = np.vstack([best, np.resize(broken, (8, target.dimension))])
+    return run_one(job, _probe_nans, convert(job, x, fitted.frame, target.no_frame()))
+
+
+def _probe_nans(target: Target, data: Arrays, _seed: Array, x: Array) -> tuple[Array, Arrays]:
+    return probe_nans(target, data, x[0], x[1:])

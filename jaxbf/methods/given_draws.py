@@ -1,0 +1,55 @@
+"""From the user's posterior draws to chains of coordinates."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbf.execution.batches import map_batch
+from jaxbf.methods.job import Job, run_one, select
+from jaxbf.methods.smc import require_host
+from jaxbf.model.model import Arrays
+from jaxbf.model.samples import locate_draw, read_samples
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array
+
+CHUNK = 4096
+
+
+def locate_samples(job: Job, samples: Any, is_batch: bool, invalid: Array) -> tuple[Array, Array]:
+    """Coordinates shaped (data sets, chains, draws, dimension), and the invalid data sets.
+
+    Those now include any with a draw that its prior rules out. It is an error if that is all.
+    """
+    require_host("Bridge")
+    draws = read_samples(samples, job.target, job.size if is_batch else None)
+    found = [_locate(single, select(draws, i)) for i, single in enumerate(job.singly())]
+    faults = [fault for _, fault in found]
+    refused = invalid | np.array(faults, bool)
+    if refused.all():
+        raise ValueError(faults[np.argmin(invalid)])
+    return np.stack([x for x, _ in found]), refused
+
+
+def _locate(job: Job, draws: Arrays) -> tuple[Array, str]:
+    shape = next(iter(draws.values())).shape[:2]
+    flat = {name: value.reshape(-1, *value.shape[2:]) * 1.0 for name, value in draws.items()}
+    generator = np.random.default_rng(int(job.seeds[0]))
+    jitter = generator.random((np.prod(shape), job.target.dimension * any(job.target.integers)))
+    x, allowed = map_batch(lambda part: run_one(job, _coordinates, *part), (flat, jitter), CHUNK)
+    x = x.reshape(*shape, -1)
+    for name, flags in ((name, allowed[name]) for name in draws):
+        if not flags.all():
+            return x, (
+                f"{np.sum(~flags):,} draws of {name!r}, such as {flat[name][flags.argmin()]}, are "
+                "missing or outside its prior's support. Give draws from this model, of the "
+                "parameters themselves and not their unconstrained forms."
+            )
+    if not (finite := np.isfinite(x)).all():
+        # A draw that rounded onto the edge of its support is as far out as any other.
+        x = x.clip(x.min((0, 1), where=finite, initial=0), x.max((0, 1), where=finite, initial=0))
+    return x, ""
+
+
+def _coordinates(target: Target, data: Arrays, _seed: Array, draws: Arrays, jitter: Array) -> tuple:
+    return jax.vmap(lambda draw, within: locate_draw(target, draw, data, within))(draws, jitter)

@@ -1,0 +1,115 @@
+"""Posterior draws as other libraries hold them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxbf.model import charts
+from jaxbf.model.data import as_array
+from jaxbf.model.model import Arrays
+from jaxbf.model.names import unknown_name
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array
+
+SHORTEST_CHAIN = 8
+
+
+def one_for_each(samples: Any, count: int) -> list[Any]:
+    """A list with an entry for each model, which is None if it has no draws."""
+    if samples is None:
+        return [None] * count
+    given = list(samples) if isinstance(samples, list | tuple) else [samples]
+    if len(given) != count:
+        raise ValueError(
+            f"samples needs one set of draws for each model ({count}), but has {len(given)}. Give "
+            "a list in the models' order, with None for a model that has no draws."
+        )
+    return given
+
+
+def read_samples(samples: Any, target: Target, data_sets: int | None) -> dict[str, Array]:
+    """The free parameters' draws, shaped (data sets, chains, draws, ...). Others are ignored.
+
+    `data_sets` is the length of the batch, or None if there is none.
+    """
+    variables = _variables(samples)
+    draws = {}
+    for name in target.free:
+        if name not in variables:
+            raise unknown_name("variable in samples for the parameter", name, variables.keys())
+        value = as_array(_chains_first(variables[name]), f"The draws of {name!r}")
+        draws[name] = _by_chain(name, value, target.values[name].shape, data_sets)
+    counts = {name: value.shape[1:3] for name, value in draws.items()}
+    if len(set(counts.values())) > 1:
+        raise ValueError(f"Every parameter needs the same chains and draws, but got {counts}.")
+    chains, length = counts[target.free[0]]
+    if not chains or length < SHORTEST_CHAIN:
+        raise ValueError(
+            f"samples has {chains:,} chain(s) of {length} draws, which is too few for a model of "
+            f"dimension {target.dimension}. Give thousands, shaped (chains, draws, ...)."
+        )
+    return draws
+
+
+def _variables(samples: Any) -> Any:
+    """Recognised by what they offer, so that no library need be imported."""
+    if hasattr(samples, "get_samples"):
+        if getattr(samples, "last_state", True) is None:
+            raise ValueError("This MCMC has no draws yet. Call its run method first.")
+        return samples.get_samples(group_by_chain=True)
+    if not isinstance(samples, dict) and hasattr(samples, "posterior"):
+        return samples.posterior
+    if isinstance(samples, Mapping) or hasattr(samples, "columns"):
+        return samples
+    raise TypeError(
+        "samples must be a dict of draws, a NumPyro MCMC, or an ArviZ object with a posterior "
+        f"group, not {type(samples).__name__}."
+    )
+
+
+def _chains_first(value: Any) -> Any:
+    """xarray names its axes, and may hold them in any order."""
+    named = [axis for axis in ("chain", "draw", "sample") if axis in getattr(value, "dims", ())]
+    return value.transpose(*named, ...) if named else value
+
+
+def _by_chain(name: str, value: Array, shape: tuple[int, ...], data_sets: int | None) -> Array:
+    batch = () if data_sets is None else (data_sets,)
+    axes = value.ndim - len(batch) - len(shape)
+    if axes not in (1, 2) or value.shape != (*batch, *value.shape[len(batch) :][:axes], *shape):
+        lead = "".join(f"{size} data sets, " for size in batch)
+        own = "".join(f", {size}" for size in shape)
+        raise ValueError(
+            f"The draws of {name!r} have shape {value.shape}, but need ({lead}draws{own}) or "
+            f"({lead}chains, draws{own}). Check that they come from this model."
+        )
+    value = value if batch else value[None]
+    return value if axes == 2 else value[:, None]
+
+
+def locate_draw(
+    target: Target, draw: Arrays, data: Arrays, jitter: Array
+) -> tuple[Array, dict[str, Array]]:
+    """One draw's coordinates, and for each parameter whether its prior allows the value.
+
+    An integer owns a stretch of its coordinate; `jitter`, in (0, 1), says where in it to land.
+    """
+    parts, allowed = {}, {}
+
+    def choose(name: str, _: Any, chart: charts.Chart) -> Array:
+        if name not in draw:
+            return chart.place(None)[0]
+        if isinstance(chart, charts.Integer):
+            within = jitter[target.coordinates[name]].reshape(chart.shape)
+            parts[name] = chart.locate(draw[name], within=within)
+        else:
+            parts[name] = chart.locate(draw[name])
+        # Only a value in the support survives the round trip; float32 draws need the slack.
+        value, _ = chart.place(parts[name])
+        near = abs(value - draw[name]) <= 1e-5 * (1 + abs(value))
+        allowed[name] = near.all() & ~jnp.isnan(parts[name]).any()
+        return draw[name].astype(target.values[name].dtype)
+
+    target.walk(data, choose)
+    return jnp.concatenate([part.ravel() for part in parts.values()]), allowed

@@ -1,0 +1,54 @@
+"""The optimal bridge of Meng and Wong (1996) between a posterior and a proposal.
+
+A log weight is the log of the unnormalised posterior density over the proposal's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbf.numerics.arrays import Array, log_sum_exp
+from jaxbf.numerics.chains import variance_of_mean
+from jaxbf.numerics.points import REPLICATES
+from jaxbf.numerics.tally import WIDENING
+
+MOST_STEPS = 100
+
+
+class Span(NamedTuple):
+    """A solved bridge. Each side's terms are bounded, and are scaled to a mean of 1."""
+
+    log_evidence: float
+    error: float
+    posterior_terms: Array
+    proposal_terms: Array
+    overlap: float
+    """1 where the two densities are the same, and 0 where they never meet."""
+
+
+def solve(posterior: Array, proposal: Array, share: float) -> Span:
+    """Find the Z at which the mean of w/(s w + 1 - s) over the proposal's draws equals that of
+    1/(s w + 1 - s) over the posterior's, where w is the weight over Z.
+
+    Args:
+        posterior: Log weights of posterior draws, shaped (chains, draws).
+        proposal: Log weights of the proposal's draws, whose replicates are interleaved.
+        share: s, the posterior draws' share of all the effective draws.
+    """
+    log_odds = np.log(share / (1 - share))
+    log_evidence = log_sum_exp(proposal) - np.log(len(proposal))
+    with np.errstate(all="ignore"):
+        for _ in range(MOST_STEPS):
+            near = 1 / (1 + np.exp(posterior + (log_odds - log_evidence)))
+            far = 1 / (1 + np.exp((log_evidence - log_odds) - proposal))
+            gap = np.log(far.mean() / near.mean()) - log_odds
+            if not 1e-9 < abs(gap) < np.inf:
+                break
+            # Newton's step has the fixed point of the usual iteration, and takes a few passes.
+            slope = 2 - np.mean(near**2) / near.mean() - np.mean(far**2) / far.mean()
+            log_evidence += gap / max(slope, 0.5)
+        overlap = far.mean() / share
+        near, far = near / near.mean(), far / far.mean()
+        replicates = far.reshape(-1, REPLICATES).mean(0)
+        variance = variance_of_mean(near) + WIDENING**2 * replicates.var(ddof=1) / REPLICATES
+    return Span(log_evidence, np.sqrt(variance) if abs(gap) < 1e-6 else np.inf, near, far, overlap)
