@@ -13,7 +13,7 @@ from jaxbf.execution.batches import chunk_size, map_batch
 from jaxbf.execution.programs import on_cpu, tracing
 from jaxbf.methods.evidence import Batch, check_inputs
 from jaxbf.model.model import Arrays, Model
-from jaxbf.model.parameters import given_parameters
+from jaxbf.model.parameters import complete, given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.linear import in_blocks
@@ -47,12 +47,7 @@ def _evaluate(target: Target, data: Arrays, _seed: Array, flat: Arrays, plain: b
     """`plain` keeps the model as written, which is quick to compile and can be differentiated."""
 
     def at(values: Arrays) -> Array:
-        def choose(name: str, _prior: Any, chart: Any) -> Array:
-            if name not in values:
-                return chart.place(None)[0]
-            return values[name].reshape(chart.value_shape).astype(target.values[name].dtype)
-
-        return target.log_likelihood(target.walk(data, choose), data)
+        return target.log_likelihood(complete(target, data, values), data)
 
     if not flat:
         return at({})[None]

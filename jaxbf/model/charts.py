@@ -18,7 +18,7 @@ from jaxbf.numerics.special import normal_quantile
 
 
 class Frame(NamedTuple):
-    """A Gaussian summary of what the data say of each coordinate. It sets a hierarchy's centring."""
+    """A Gaussian summary of what the data say of each coordinate, which centres a hierarchy."""
 
     root_precision: Array
     centre: Array
@@ -98,6 +98,7 @@ class LocationScale(Chart):
     With no frame the coordinate is z itself: the non-centred form. A frame standardises by the
     mean and spread that the value would have given its parents and Gaussian data. That is centred
     where the data are strong, non-centred where they are weak, and exact for Gaussian data.
+    Power-law tails are drawn in by sinh, or no proposal would give weights of finite variance.
     """
 
     SCALARS = (dist.Normal, dist.StudentT, dist.Cauchy, dist.Laplace, dist.Logistic, dist.Gumbel)
@@ -106,6 +107,7 @@ class LocationScale(Chart):
     def __init__(self, prior: Distribution, value_shape: tuple[int, ...]) -> None:
         super().__init__(prior, value_shape)
         self.loc = getattr(prior, "loc", 0.0)
+        self.heavy_tailed = isinstance(prior, dist.Cauchy | dist.StudentT)
         if isinstance(prior, dist.MultivariateNormal):
             self.scale = jnp.linalg.norm(prior.scale_tril, axis=-1)
             correlation_root = prior.scale_tril / self.scale[..., None]
@@ -125,26 +127,40 @@ class LocationScale(Chart):
     def shape(self) -> tuple[int, ...]:
         return self.value_shape
 
-    def conditional(self, frame: Frame) -> tuple[Array, Array]:
+    def _conditional(self, frame: Frame | None) -> tuple[Array, Array]:
         """The mean and standard deviation of z that the frame implies."""
+        if frame is None:
+            return 0.0, 1.0
         strength = frame.root_precision * self.scale
         spread = jax.lax.rsqrt(1 + strength**2)
         return spread**2 * strength * frame.root_precision * (frame.centre - self.loc), spread
+
+    def standardised(self, x: Array, frame: Frame | None) -> tuple[Array, Array]:
+        """z at these coordinates, and dz/dx."""
+        mean, spread = self._conditional(frame)
+        if self.heavy_tailed:
+            return mean + jnp.sinh(spread * x), spread * jnp.cosh(spread * x)
+        return (x, None) if frame is None else (mean + spread * x, spread)
+
+    def coordinates(self, z: Array, frame: Frame | None) -> Array:
+        """The inverse of `standardised`."""
+        mean, spread = self._conditional(frame)
+        return (jnp.arcsinh(z - mean) if self.heavy_tailed else z - mean) / spread
 
     def _value(self, z: Array) -> Array:
         return self.loc + jnp.where(self.scale < 0, np.nan, self.scale) * z
 
     def place(self, x: Array, frame: Frame | None = None) -> tuple[Array, Array]:
-        if frame is None:
-            return self._value(x), jnp.sum(self.standard.log_prob(x))
-        mean, spread = self.conditional(frame)
-        value, log_prior = self.place(mean + spread * x)
-        return value, log_prior + jnp.sum(jnp.log(spread))
+        z, slope = self.standardised(x, frame)
+        log_jacobian = 0.0 if slope is None else jnp.sum(jnp.log(slope))
+        log_prior = jnp.sum(self.standard.log_prob(z)) + log_jacobian
+        if self.heavy_tailed:
+            log_prior = jnp.where(log_jacobian == np.inf, -np.inf, log_prior)
+        return self._value(z), log_prior
 
     def locate(self, value: Array, frame: Frame | None = None) -> Array:
         z = jnp.where(self.scale > 0, (value - self.loc) / self.scale, 0.0)
-        mean, spread = (0, 1) if frame is None else self.conditional(frame)
-        return (z - mean) / spread
+        return self.coordinates(z, frame)
 
     def draw(self, uniforms: Uniforms) -> tuple[Array, Array]:
         standard = self.standard
@@ -159,13 +175,12 @@ class LocationScale(Chart):
             z = jnp.einsum("...ij,...j->...i", standard.scale_tril, z)
         elif isinstance(standard, dist.GaussianRandomWalk):
             z = jnp.cumsum(z, -1)
-        return z, self._value(z)
+        return self.coordinates(z, None), self._value(z)
 
     def reframe(self, x: Array, curvature: Array, frame: Frame) -> Frame:
         """A better frame, from the posterior's curvature in each coordinate at its mode."""
-        mean, spread = self.conditional(frame)
-        z = mean + spread * x
-        data_to_prior = curvature / spread**2 - 1
+        z, slope = self.standardised(x, frame)
+        data_to_prior = curvature / slope**2 - 1
         root_precision = jnp.sqrt(data_to_prior) / self.scale
         centre = self._value(z * (1 + 1 / data_to_prior))
         informed = (data_to_prior > 0.02) & jnp.isfinite(root_precision * centre)

@@ -1,13 +1,17 @@
 """Parameter values that the user gives."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
+from jaxbf.model.charts import Chart, Point
 from jaxbf.model.data import as_array
+from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, is_traced, namespace
@@ -36,6 +40,19 @@ def given_parameters(
         full = namespace(value).broadcast_to(value.astype(own.dtype), shape + own.shape)
         values[name] = full.reshape(math.prod(shape), *own.shape)
     return values, shape
+
+
+def complete(
+    target: Target, data: Arrays, given: Arrays, draw: Callable[[Distribution], Array] | None = None
+) -> Arrays:
+    """One draw of all the parameters: those given, fixed or determined, and the rest by `draw`."""
+
+    def choose(name: str, prior: Distribution, chart: Chart) -> Array:
+        if name in given:
+            return jnp.reshape(given[name], chart.value_shape).astype(target.values[name].dtype)
+        return chart.place(None)[0] if draw is None or isinstance(chart, Point) else draw(prior)
+
+    return target.walk(data, choose)
 
 
 def _shaped(name: str, value: Array, layout: jax.ShapeDtypeStruct) -> tuple[Array, tuple[int, ...]]:

@@ -12,13 +12,12 @@ import numpy as np
 from jaxbf.compiler import Vectorised
 from jaxbf.execution.batches import to_host
 from jaxbf.execution.programs import Program
-from jaxbf.model.charts import Point
 from jaxbf.model.data import Data
 from jaxbf.model.distributions import unwrap
 from jaxbf.model.keys import as_key
 from jaxbf.model.likelihood import distributions, observations
 from jaxbf.model.model import Arrays, Model, check_model
-from jaxbf.model.parameters import given_parameters
+from jaxbf.model.parameters import complete, given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 
@@ -62,6 +61,17 @@ def simulate(
     }
 
 
+def expected_data(model: Model, data: Any, parameters: Mapping[str, Any]) -> Arrays:
+    """The mean of each observed entry at one value of the parameters."""
+    table = Data(data)
+    target = Target.of(model, table)
+    entries = {name: jnp.asarray(table[name]) for name in target.layout}
+    found = observations(model, complete(target, entries, parameters), target.entries(entries))
+    return {
+        k: jnp.broadcast_to(each.distribution.mean, each.value.shape) for k, each in found.items()
+    }
+
+
 def _many(target: Target, data: Arrays, given: Arrays, key: Array, count: int) -> Arrays:
     _require_ordered(target, data)
     return jax.vmap(partial(_one, target, data))(given, jax.random.split(key, count))
@@ -69,14 +79,8 @@ def _many(target: Target, data: Arrays, given: Arrays, key: Array, count: int) -
 
 def _one(target: Target, data: Arrays, given: Arrays, key: Array) -> Arrays:
     keys = iter(jax.random.split(key, len(target.values) + len(target.observed or ())))
-
-    def choose(name: str, prior: Any, chart: Any) -> Array:
-        own_key = next(keys)
-        if name in given:
-            return given[name]
-        return chart.place(None)[0] if isinstance(chart, Point) else prior.sample(own_key)
-
-    parameters, drawn = target.walk(data, choose), dict[str, Array]()
+    parameters = complete(target, data, given, lambda prior: prior.sample(next(keys)))
+    drawn: dict[str, Array] = {}
     for name in target.observed or ():
         # One entry's distribution may depend on those drawn before it.
         observation = observations(target.model, parameters, target.entries({**data, **drawn}))[
@@ -91,7 +95,7 @@ def _one(target: Target, data: Arrays, given: Arrays, key: Array) -> Arrays:
 
 
 def _require_ordered(target: Target, data: Arrays) -> None:
-    """Refuse a distribution that depends on its own entry, or a later one: it would use old values."""
+    """Refuse a distribution that depends on its own entry or a later one, not yet drawn."""
     parameters, _ = target.place(jnp.zeros(target.dimension), data)
     names = list(target.observed or ())
     for position, name in enumerate(names):

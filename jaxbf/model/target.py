@@ -258,8 +258,7 @@ class Target:
         """The same point, in another frame's coordinates."""
 
         def move(chart: Any, x: Array, old: Frame, _: Array, new: Frame) -> Array:
-            (old_mean, old_spread), (mean, spread) = map(chart.conditional, (old, new))
-            return (old_mean + old_spread * x - mean) / spread
+            return chart.coordinates(chart.standardised(x, old)[0], new)
 
         return self.map_children(move, x, data, old, x, new) if self.children else x
 

@@ -1,1 +1,4 @@
 """Pictures."""
+
+from jaxbf.plot.factors import convergence, probabilities, sensitivity
+from jaxbf.plot.models import fit, predictive

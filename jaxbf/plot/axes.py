@@ -47,7 +47,7 @@ def mark_unreliable(ax: Axes, x: Array, y: Array, reliable: Array) -> None:
 
 def bayes_factor_axis(ax: Axes, names: tuple[str, str]) -> None:
     """Label a y axis of log Bayes factors, and rule it with Jeffreys' grades that are in view."""
-    ax.set_ylabel(f"log Bayes factor, {plain(names[0])} over {plain(names[1])}")
+    ax.set_ylabel(f"log Bayes factor\n{plain(names[0])} over {plain(names[1])}")
     bottom, top = ax.get_ylim()
     edges = [*map(math.log, GRADES.values()), math.inf]
     for label, (start, end) in zip(GRADES, pairwise(edges), strict=True):

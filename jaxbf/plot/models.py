@@ -1,0 +1,112 @@
+"""Pictures of models beside their data."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbf.comparison.factors import distinct_names
+from jaxbf.comparison.maxima import maximum_likelihood
+from jaxbf.comparison.posteriors import posterior
+from jaxbf.model.data import Data
+from jaxbf.model.model import Model
+from jaxbf.model.simulation import expected_data, simulate
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array
+from jaxbf.plot.axes import Axes, axes_or_new, line_styles, plain
+
+CURVE_POINTS = 200
+
+
+def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Array, str]:
+    """The horizontal positions, and the name of the observed entry."""
+    observed = Target.of(model, data).observed or ()
+    if model.likelihood is None:
+        raise TypeError("This picture needs a model written with likelihood, not log_likelihood.")
+    y = observed[0] if y is None and len(observed) == 1 else y
+    if y not in observed:
+        raise ValueError(f"Choose the observed entry to draw with y=, from {list(observed)}.")
+    positions = np.arange(data[y].size) if x is None else data[x]
+    if data[y].ndim != 1 or positions.shape != data[y].shape:
+        raise ValueError(f"{x!r} and {y!r} must be columns of one length to be drawn.")
+    return positions, y
+
+
+def fit(
+    models: Model | Sequence[Model],
+    data: Any,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    ax: Axes = None,
+) -> Axes:
+    """The data, under each model's mean at its maximum likelihood.
+
+    Args:
+        x: The data entry for the horizontal axis; by default the row number.
+        y: The observed entry, where there are several.
+    """
+    models, table = list(models) if isinstance(models, Sequence) else [models], Data(data)
+    positions, y = _columns(models[0], table, x, y)
+    ax = axes_or_new(ax)
+    ax.plot(positions, table[y], "ko", label="data", zorder=3)
+    names = distinct_names([model.name for model in models])
+    for model, name, style in zip(models, names, line_styles(), strict=False):
+        best = maximum_likelihood(model, data).parameters
+        where, means = _curve(model, table, best, positions, x, y)
+        ax.plot(where, means, style, label=plain(name))
+    ax.set(xlabel=plain(x or "row"), ylabel=plain(y))
+    ax.legend()
+    return ax
+
+
+def _curve(
+    model: Model, data: Data, best: Mapping, positions: Array, x: str | None, y: str
+) -> tuple[Array, Array]:
+    """A smooth curve if each row's mean follows from its own `x` alone; else the rows' means."""
+    order, means = np.argsort(positions), expected_data(model, data, best)[y]
+    if x is not None and len(np.unique(positions)) > 2:
+        fine = np.linspace(positions.min(), positions.max(), CURVE_POINTS)
+        everywhere = np.append(positions, fine)[:, None] + np.zeros(len(positions))
+        if everywhere.size < 2**22:
+            curve = jax.vmap(
+                lambda at: expected_data(model, {**_used(model, data), x: at}, best)[y][0]
+            )
+            with contextlib.suppress(TypeError):  # `x` may be an index, with nothing in between
+                at_rows, between = np.split(np.asarray(curve(everywhere)), [len(positions)])
+                if np.allclose(at_rows, means):
+                    return fine, between
+    return positions[order], means[order]
+
+
+def _used(model: Model, data: Data) -> dict[str, Array]:
+    return {name: data[name] for name in Target.of(model, data).layout}
+
+
+def predictive(
+    model: Model,
+    data: Any,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    size: int = 3,
+    key: Any = 0,
+    ax: Axes = None,
+) -> Axes:
+    """The real data, beside `size` artificial data sets drawn from the posterior predictive."""
+    table = Data(data)
+    positions, y = _columns(model, table, x, y)
+    draws = posterior(model, data, draws=size, key=key)
+    artificial = simulate(model, data, size=size, parameters=draws, key=key)[y]
+    ax = axes_or_new(ax)
+    # Counts would hide each other, so each artificial set is lifted a little.
+    lift = 0.06 * (table[y].dtype.kind != "f") * min(1, 4 / size)
+    for number, values in enumerate(artificial, 1):
+        label = ("artificial" + " (shifted up)" * bool(lift)) if number == 1 else None
+        ax.plot(positions, values + lift * number, "o", color="0.45", fillstyle="none", label=label)
+    ax.plot(positions, table[y], "ko", label="real")
+    ax.set(xlabel=plain(x or "row"), ylabel=plain(y))
+    ax.legend()
+    return ax

@@ -1,0 +1,122 @@
+"""The fixed-cost methods and SMC: estimates, error bars, statuses, and use inside JAX."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import jaxbf
+from jaxbf import SMC, Grid, Importance, Laplace, Model, MonteCarlo, Status, UnreliableWarning
+from jaxbf.examples.forgetting import DATA, exponential
+from tests.checks import assert_right
+from tests.problems import PROBLEMS
+
+FORGETTING = -26.042286
+NORMAL = Model({"mu": dist.Normal(0, 2)}, lambda p, d: {"y": dist.Normal(p["mu"], 1)})
+ROWS = np.array([[0.3, -0.2, 0.8], [2.0, 3, 2.5], [-1.0, 0, 1]])
+TRUTHS = stats.multivariate_normal(cov=np.eye(3) + 4).logpdf(ROWS)
+FIXED_COST = [MonteCarlo(100_000), Importance(), Grid(bounds={"mu": (-9, 9)})]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        MonteCarlo(200_000),
+        MonteCarlo(200_000, "random"),
+        MonteCarlo(200_000, dtype="float32"),
+        Importance(2048),
+        Importance(dtype="float32"),
+        SMC(1024),
+    ],
+    ids=repr,
+)
+def test_error_bars_cover_and_are_not_inflated(method):
+    results = [jaxbf.evidence(exponential, DATA, method=method, key=key) for key in range(60)]
+    errors = np.array([each.log_evidence - FORGETTING for each in results])
+    reported = np.array([each.standard_error for each in results])
+    assert np.mean(abs(errors) < 2 * reported) >= 0.9
+    assert np.median(reported) < 3 * np.sqrt(np.mean(errors**2))
+
+
+@pytest.mark.parametrize("method", FIXED_COST, ids=type)
+def test_batches_and_the_users_jit_and_vmap_agree_with_the_truth(method):
+    assert_right(jaxbf.evidence(NORMAL, {"y": ROWS}, method=method, batch="y"), TRUTHS)
+
+    def one(y, key):
+        return jaxbf.evidence(NORMAL, {"y": y}, method=method, key=key)
+
+    traced = jax.jit(jax.vmap(one))(np.vstack([ROWS, [np.nan] * 3]), np.arange(4))
+    assert_right(traced[:3], TRUTHS)
+    assert traced.status[3] == Status.INVALID_INPUT
+    assert traced.log_evidence[1] == pytest.approx(one(ROWS[1], jax.random.key(1)).log_evidence)
+
+
+def test_laplace_is_exact_for_a_gaussian_but_says_that_it_is_approximate():
+    result = jax.jit(lambda y: jaxbf.evidence(NORMAL, {"y": y}, method=Laplace(), batch="y"))(ROWS)
+    np.testing.assert_allclose(result.log_evidence, TRUTHS, atol=1e-7)
+    assert (result.status == Status.APPROXIMATE).all() and np.isnan(result.standard_error).all()
+
+
+def test_auto_inside_jit_names_the_alternatives():
+    with pytest.raises(TypeError, match=r"batch=.*Importance"):
+        jax.jit(lambda y: jaxbf.evidence(NORMAL, {"y": y}))(ROWS[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "message"),
+    [
+        ("sharp", MonteCarlo(), "Too few draws"),
+        ("sharp", Grid(bounds={"mu": (-500, 500)}), "too coarse"),
+        ("heavy_tails", Grid(40, bounds={"x": (-5, 5)}), "mass at an edge"),
+        ("needle_beside_hill", Importance(), "more than one mode"),
+        ("needle_beside_hill", Laplace(), "more than one mode"),
+        ("hand_non_centred", Importance(), "heavy tails|Too few draws"),
+        ("plateau", Grid(4, bounds={"x": (5, 9)}), "NO_SUPPORT"),
+    ],
+)
+def test_a_method_that_does_not_suit_says_so(name, method, message):
+    with pytest.warns(UnreliableWarning, match=message):
+        assert not jaxbf.evidence(*PROBLEMS[name]()[:2], method=method).reliable
+
+
+def test_the_grids_error_bounds_its_true_error_even_with_jumps():
+    def terms(p, d):
+        return jnp.where((p["x"] > d["low"]) & (p["x"] < 0.9), 3 * p["x"], -jnp.inf)
+
+    model, lows = Model({"x": dist.Uniform()}, log_likelihood=terms), np.linspace(0.05, 0.7, 200)
+    result = jaxbf.evidence(model, {"low": lows}, method=Grid(), batch="low")
+    errors = abs(result.log_evidence - np.log((np.exp(2.7) - np.exp(3 * lows)) / 3))
+    assert np.mean(errors < 2 * result.standard_error) > 0.95
+
+
+def test_the_grid_sums_an_integer_parameter_exactly():
+    model, data, truth = PROBLEMS["integer_change_point"]()
+    method = Grid(100, bounds={"early": (0, 9), "late": (0, 6)})
+    assert_right(jaxbf.evidence(model, data, method=method), truth)
+
+
+@pytest.mark.parametrize("name", ["eight_schools", "integer_change_point", "plateau"])
+def test_smc_on_hard_posteriors(name):
+    model, data, truth = PROBLEMS[name]()
+    assert_right(jaxbf.evidence(model, data, method=SMC()), truth, most_error=0.06)
+
+
+def test_smc_is_right_or_flagged_beside_a_narrow_mode():
+    model, data, truth = PROBLEMS["unequal_peaks"]()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnreliableWarning)
+        result = jaxbf.evidence(model, data, method=SMC(2048))
+    assert not result.reliable or abs(result.log_evidence - truth) < 3 * result.standard_error
+
+
+def test_convergence_passes_through_each_shorter_runs_answer():
+    null, counts = NORMAL.fix(mu=0.0), [1000, 4321, 50_000]
+    running = jaxbf.convergence(NORMAL, null, {"y": ROWS}, at=counts, batch="y")
+    for column, count in enumerate(counts):
+        alone = jaxbf.bayes_factor(NORMAL, null, {"y": ROWS}, method=MonteCarlo(count), batch="y")
+        np.testing.assert_allclose(running.log_bf[:, column], alone.log_bf, atol=1e-10)
+        np.testing.assert_allclose(running.standard_error[:, column], alone.standard_error, 1e-4)
