@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,30 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from jaxbf.adapters.density import Density
-from jaxbf.adapters.recording import Part, Recording, slots
+from jaxbf.adapters.recording import Part, Recording, with_numpy_constants
 from jaxbf.adapters.source import Sites, Source
 from jaxbf.model.data import Data, as_array
-from jaxbf.model.distributions import element_support
+from jaxbf.model.distributions import element_support, limits
 from jaxbf.model.families import building_prior
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.target import MOST_SHAPES, Target, explaining_trace_errors
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, is_traced
+
+
+class Wiring(NamedTuple):
+    """How the data's entries reach the source."""
+
+    arguments: dict[str, str]
+    """The entry that feeds each argument."""
+    observed: tuple[str, ...] = ()
+    """The sites that observe the entry of their own name."""
+    computed: tuple[str, ...] = ()
+    """The sites whose observations follow from the arguments. Their entries must agree."""
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return *self.observed, *self.computed, *self.arguments.values()
 
 
 def convert(source: Source) -> tuple[Model, dict[str, Array]]:
@@ -28,16 +43,18 @@ def convert(source: Source) -> tuple[Model, dict[str, Array]]:
     sites: Sites = survey.result
     if not (sites.likelihoods or sites.factors):
         raise ValueError(
-            "The model observes nothing, so it has no marginal likelihood. Give it its observations."
+            "The model observes nothing, so it has no marginal likelihood. Give it its data."
         )
-    data, entry_of, observed = _arrange_data(source, survey)
-    functions = Functions(source, entry_of, observed)
+    data, wiring = _arrange_data(source, survey)
+    functions = Functions(source, wiring)
     prior = {name: partial(functions.prior, name) for name in sites.priors}
-    if sites.factors or len(observed) < len(sites.likelihoods):
-        name = _noting_factors(source, list(sites.factors))
-        model = Model(prior, log_likelihood=functions.log_likelihood, name=name)
+    name = _noting_factors(source, list(sites.factors))
+    if sites.factors or wiring.computed:
+        # A factor may stand for any data, so with one the observations cannot be listed.
+        observed = None if sites.factors else list(sites.likelihoods)
+        model = Model(prior, log_likelihood=functions.log_likelihood, observed=observed, name=name)
     else:
-        model = Model(prior, likelihood=functions.likelihood, name=source.name)
+        model = Model(prior, likelihood=functions.likelihood, name=name)
     Target.of(model, Data(data))
     return model, data
 
@@ -50,16 +67,14 @@ def _noting_factors(source: Source, factors: list[str]) -> str | None:
     return f"{source.name or 'model'} ({word} {listed} counted as likelihood)"
 
 
-def _record(
-    source: Source, entry_of: Mapping[str, str], observed: Iterable[str], d: Arrays
-) -> Recording:
-    """One run, in which these arguments and observed sites take their values from the data."""
+def _record(source: Source, wiring: Wiring, d: Arrays) -> Recording:
+    """One run of the source, for data shaped like these."""
 
     def arguments(d: Arrays) -> Arrays:
-        return {argument: d[entry] for argument, entry in entry_of.items()}
+        return {argument: d[entry] for argument, entry in wiring.arguments.items()}
 
     def run(p: Arrays, d: Arrays) -> Sites:
-        return source.run({**p, **{site: d[site] for site in observed}}, arguments(d))
+        return source.run({**p, **{site: d[site] for site in wiring.observed}}, arguments(d))
 
     layout = {name: jax.ShapeDtypeStruct(np.shape(d[name]), jnp.result_type(d[name])) for name in d}
     return Recording(run, source.parameters(arguments(layout)), layout)
@@ -70,7 +85,7 @@ def _survey(source: Source) -> Recording:
 
     def tracing(names: Iterable[str]) -> Recording:
         arguments = {name: source.arguments[name] for name in names}
-        return _record(source, {name: name for name in arguments}, (), arguments)
+        return _record(source, Wiring({name: name for name in arguments}), arguments)
 
     def attempt(names: Iterable[str]) -> Recording | None:
         try:
@@ -87,43 +102,44 @@ def _survey(source: Source) -> Recording:
     return survey
 
 
-def _arrange_data(
-    source: Source, survey: Recording
-) -> tuple[dict[str, Array], dict[str, str], list[str]]:
-    """The data, the entry that feeds each argument, and the observed sites that are entries.
+def _arrange_data(source: Source, survey: Recording) -> tuple[dict[str, Array], Wiring]:
+    """The data, arranged so that changing one entry cannot silently leave another stale.
 
-    No two entries may hold the same information, or changing one would leave the other stale. So
-    an argument that is observed as it stands goes by its site's name, and one that only serves to
+    An argument that is observed as it stands goes by its site's name. One that only serves to
     compute observations gives way to them. If the densities read it too, as in an autoregression,
-    it stays, and those observations are computed from it each time.
+    both are kept, and checked against each other.
     """
     sites: Sites = survey.result
-    values, origins, entry_of = {}, {}, {}
-    for site, template in sites.observations.items():
-        part = Part(survey, template)
-        if part.parameters:
-            raise ValueError(
-                f"The observed value of {site!r} depends on the parameter "
-                f"{next(iter(part.parameters))!r}, so its density is not that of the data. Observe "
-                "the data themselves, and move the parameter into their distribution."
-            )
-        values[site] = np.array(as_array(part({}, source.arguments), f"The value of {site!r}"))
-        origins[site] = set(part.entries)
-        for argument in origins[site] - entry_of.keys():
+    data, origins, entry_of = {}, {}, {}
+    for site in sites.observations:
+        data[site], origins[site] = _observation(site, source, survey)
+        if len(origins[site]) == 1 and (argument := min(origins[site])) not in entry_of:
             given = source.arguments[argument]
-            if len(origins[site]) == 1 and np.array_equal(given, values[site], equal_nan=True):
-                values[site], entry_of[argument] = given, site
-                origins[site] = set()
+            if np.array_equal(given, data[site], equal_nan=True):
+                data[site], origins[site], entry_of[argument] = given.copy(), set(), site
     needed = {*Part(survey, sites._replace(observations={})).entries, *entry_of}
     while more := {a for each in origins.values() if each & needed for a in each} - needed:
         needed |= more
-    data = {site: value for site, value in values.items() if not origins[site] & needed}
-    observed = list(data)
+    observed = tuple(site for site in origins if not origins[site] & needed)
     replaced = {argument for site in observed for argument in origins[site]}
     for argument in survey.entries:
-        if argument not in (*entry_of, *replaced, *observed):
-            data[argument], entry_of[argument] = source.arguments[argument], argument
-    return data, entry_of, observed
+        if argument not in (*entry_of, *replaced):
+            entry_of[argument] = f"{argument}.argument" if argument in origins else argument
+            data[entry_of[argument]] = source.arguments[argument].copy()
+    return data, Wiring(entry_of, observed, tuple(s for s in origins if s not in observed))
+
+
+def _observation(site: str, source: Source, survey: Recording) -> tuple[Array, set[str]]:
+    """A site's observed value, and the arguments that it comes from."""
+    part = Part(survey, survey.result.observations[site])
+    if part.parameters:
+        raise ValueError(
+            f"The observed value of {site!r} depends on the parameter {min(part.parameters)!r}, "
+            "so its density is not that of the data. Observe the data themselves, and move the "
+            "parameter into their distribution."
+        )
+    value = as_array(part({}, source.arguments), f"The observed value of {site!r}")
+    return np.array(value), set(part.entries)
 
 
 class Run:
@@ -152,8 +168,8 @@ class Run:
 class Functions:
     """The functions of a converted `Model`. The source runs only when the data change shape."""
 
-    def __init__(self, source: Source, entry_of: dict[str, str], observed: list[str]) -> None:
-        self.source, self.entry_of, self.observed = source, entry_of, observed
+    def __init__(self, source: Source, wiring: Wiring) -> None:
+        self.source, self.wiring = source, wiring
         self._runs: dict[tuple, Run] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -161,17 +177,19 @@ class Functions:
 
     def _run(self, purpose: str, d: Arrays) -> Run:
         """Priors and likelihoods are built under different settings, so each has its own run."""
-        entries = {name: d[name] for name in (*self.observed, *self.entry_of.values())}
+        entries = {name: d[name] for name in self.wiring.entries}
         key = purpose, *((each.shape, each.dtype) for each in entries.values())
         if key not in self._runs:
             if len(self._runs) >= 2 * MOST_SHAPES:
                 del self._runs[next(iter(self._runs))]
-            self._runs[key] = Run(_record(self.source, self.entry_of, self.observed, entries))
+            self._runs[key] = Run(_record(self.source, self.wiring, entries))
         return self._runs[key]
 
     def prior(self, name: str, p: Arrays, d: Arrays) -> Distribution:
         part = self._run("prior", d).priors[name]
-        return _sequence_prior(name, part, p, d) if name in part.parameters else part(p, d)
+        if name in part.parameters:
+            return _sequence_prior(name, part, p, d)
+        return with_numpy_constants(part(p, d))
 
     def likelihood(self, p: Arrays, d: Arrays) -> Mapping[str, Distribution]:
         return self._run("likelihood", d).likelihood(p, d).likelihoods
@@ -180,21 +198,36 @@ class Functions:
         sites: Sites = self._run("likelihood", d).likelihood(p, d)
         values = {site: jnp.asarray(value) for site, value in sites.observations.items()}
         observing = Model({}, likelihood=lambda p, d: sites.likelihoods)
-        factors = (jnp.sum(each) for each in sites.factors.values())
-        return sum(factors, total_log_likelihood(observing, {}, values))
+        total = total_log_likelihood(observing, {}, values)
+        for site in self.wiring.computed:
+            total += _nan_unless_equal(site, values[site], d[site])
+        return sum((jnp.sum(each) for each in sites.factors.values()), total)
+
+
+def _nan_unless_equal(site: str, computed: Array, given: Array) -> Array:
+    if computed.shape != given.shape:
+        raise ValueError(
+            f"Data entry {site!r} has shape {given.shape}, but from its arguments the model "
+            f"computes observations of shape {computed.shape}. Change them together."
+        )
+    return jnp.where(jnp.allclose(computed, given), 0.0, np.nan)
 
 
 def _sequence_prior(name: str, part: Part, p: Arrays, d: Arrays) -> Distribution:
     """The joint prior of a site in a loop, each step of which depends on the steps before."""
-    support, shape = element_support(part.template), part.parameters[name].shape
-    if support.is_discrete or support.event_dim or slots(support):
+    earlier = {other: p[other] for other in part.parameters if other != name}
+    shape = part.parameters[name].shape
+
+    def steps(value: Array) -> Distribution:
+        return part(earlier | {name: value}, d)
+
+    def log_density(value: Array) -> Array:
+        return jnp.sum(steps(value).log_prob(value))
+
+    support = element_support(example := steps(jnp.zeros(shape)))
+    if support.is_discrete or support.event_dim or is_traced(limits(example)):
         raise ValueError(
             f"Each step of {name!r} depends on the last, which jaxbf can follow only for real "
             "values within fixed limits. Draw its innovations before the loop, or sum it out."
         )
-    earlier = {other: p[other] for other in part.parameters if other != name}
-
-    def log_density(value: Array) -> Array:
-        return jnp.sum(part(earlier | {name: value}, d).log_prob(value))
-
     return Density(name, log_density, (), shape, constraints.independent(support, len(shape)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.constraints import Constraint
 
 from jaxbf.numerics.arrays import Array
@@ -17,6 +17,7 @@ class Density(Distribution):
         sampler: The same distribution in a form that can be drawn from, if there is one.
     """
 
+    support = constraints.dependent
     pytree_data_fields = ("arguments", "support", "sampler")
     pytree_aux_fields = ("site", "function")
 
@@ -52,9 +53,11 @@ class Density(Distribution):
 
         def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             value, left, _ = state
-            mass = jnp.exp(self.log_prob(value))
-            # Rounding can leave a remainder that the far tail never uses up.
-            going = (left > mass) & ((mass > 0) | (left == quantile))
+            mass = jnp.exp(log_mass := self.log_prob(value))
+            # The mass underflows in both tails. Go on through the first, and stop in the second,
+            # which rounding can leave a remainder for.
+            approaching = (left == quantile) & jnp.isfinite(log_mass)
+            going = (left > mass) & ((mass > 0) | approaching)
             return value + going, jnp.where(going, left - mass, -1.0), going.any()
 
         lowest = jnp.full(self.batch_shape, self.support.lower_bound, int)

@@ -15,6 +15,7 @@ from numpyro.primitives import Messenger
 from jaxbf.adapters.source import Sites
 from jaxbf.model.data import as_array
 from jaxbf.model.distributions import is_improper, unwrap
+from jaxbf.model.families import building_prior
 from jaxbf.model.model import Arrays
 from jaxbf.numerics.arrays import Array, is_traced
 
@@ -35,13 +36,33 @@ class NumPyroSource:
         self._bind(self._note)
 
     def _note(self, name: str, value: Any) -> Any:
+        """Add an argument to those that can be traced, if an array can take its place."""
         if isinstance(value, list) or (hasattr(value, "__array__") and not _stays_whole(value)):
             with suppress(TypeError, ValueError):  # Labels and ragged lists are not data.
-                self.arguments[name] = np.array(as_array(value, name))
+                array = np.array(as_array(value, name))
+                is_array = type(value) is np.ndarray or isinstance(value, jax.Array)
+                if is_array or not self._changes_model(name, array):
+                    self.arguments[name] = array
         return value
 
+    def _changes_model(self, name: str, array: Array) -> bool:
+        """Whether it matters that an argument is no array: a pandas column's `std` is not one's."""
+        try:
+            point = {
+                k: np.full(v.shape, 0.3).astype(v.dtype) for k, v in self.parameters({}).items()
+            }
+            with building_prior():
+                runs = [self.run(point, each) for each in ({}, {name: jnp.asarray(array)})]
+        except Exception:  # With only one form that works, there is no choice to make.
+            return False
+        given, replaced = ([np.asarray(v, float) for v in jax.tree.leaves(run)] for run in runs)
+        return not all(
+            a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
+            for a, b in zip(given, replaced, strict=False)
+        )
+
     def _bind(self, change: Callable[[str, Any], Any]) -> inspect.BoundArguments:
-        """The arguments, with `change(name, value)` in place of each, and of each item of a dict."""
+        """The arguments, with `change(name, value)` applied to each, or to each of its items."""
 
         def visit(name: str, value: Any) -> Any:
             if type(value) is dict:
@@ -92,7 +113,7 @@ class NumPyroSource:
                 sites.factors[name] = distribution.log_prob(site["value"])
             elif is_improper(distribution):
                 raise ValueError(
-                    f"The distribution of the observed site {name!r} is improper. Give it a proper one."
+                    f"The observed site {name!r} has an improper distribution. Give it a proper one."
                 )
             else:
                 sites.likelihoods[name], sites.observations[name] = distribution, site["value"]
@@ -114,11 +135,6 @@ class _Refusals(Messenger):
             raise ValueError(
                 f"The plate {name!r} subsamples, but a marginal likelihood needs all the data. "
                 "Remove subsample_size."
-            )
-        if kind == "prng_key":
-            raise ValueError(
-                "The model calls numpyro.prng_key, so its density is random. Draw those values "
-                "with numpyro.sample, or outside the model."
             )
         scale = msg.get("scale")
         if kind == "sample" and scale is not None and (is_traced(scale) or np.any(scale != 1)):

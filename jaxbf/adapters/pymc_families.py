@@ -71,6 +71,9 @@ _SAMPLERS: dict[str, Callable[..., Distribution]] = {
     "TruncatedNormalRV": lambda mean, scale, low, high: dist.TruncatedNormal(
         mean, scale, low=low, high=high
     ),
+    "GeometricRV": lambda p: dist.TransformedDistribution(
+        dist.Geometric(p), dist.transforms.AffineTransform(1, 1)
+    ),
 }
 
 

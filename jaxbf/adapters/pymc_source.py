@@ -12,13 +12,14 @@ import jax
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, TransformedDistribution, constraints
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Variable, graph_inputs
 
+from jaxbf.adapters import pymc_covariance as covariance
 from jaxbf.adapters import pymc_supports as supports
 from jaxbf.adapters.density import Density
-from jaxbf.adapters.pymc_families import Recipe, counterpart, sampler
+from jaxbf.adapters.pymc_families import Recipe, counterpart, family, sampler
 from jaxbf.adapters.pytensor_graphs import Compiled, substitute
 from jaxbf.adapters.source import Sites
 from jaxbf.model.data import as_array
@@ -100,7 +101,8 @@ class _Translation:
         self.factors = _translate_each(model.potentials, self._value)
 
     def __call__(self, given: Values) -> Sites:
-        values = {self.inputs[name]: at(given) for name, at in self.observations.items()} | given
+        values = {self.inputs[name]: at(given) for name, at in self.observations.items()}
+        values.update(given)
         return Sites(
             {name: at(values) for name, at in self.priors.items()},
             {name: at(values) for name, at in self.likelihoods.items()},
@@ -124,12 +126,17 @@ class _Translation:
 
     def _prior(self, variable: Variable) -> Callable[[Values], Distribution]:
         transform, shape = self.model.rvs_to_transforms[variable], self._shape(variable)
-        if recipe := counterpart(variable):
-            supports.check_transform(variable, transform)
-            return partial(_expanded, self._follow(recipe), shape)
         ops = list(supports.ingredients(variable, self.replacements))
-        supports.check_normalised(variable, ops)
         supports.check_transform(variable, transform)
+        if recipe := counterpart(variable):
+            return partial(_expanded, self._follow(recipe), shape)
+        if family(variable.owner.op) == "_LKJCholeskyCovRV":
+            supports.check_covariance(variable, ops)
+            at = self._density(
+                variable, Recipe(lambda: constraints.real, []), covariance.log_density
+            )
+            return lambda values: TransformedDistribution(at(values), covariance.ExpDiagonal())
+        supports.check_normalised(variable, ops)
         return self._density(variable, supports.prior_support(variable, transform, ops))
 
     def _likelihood(self, variable: Variable) -> Callable[[Values], Distribution]:
@@ -143,10 +150,12 @@ class _Translation:
     def _shape(self, variable: Variable) -> tuple[int, ...]:
         return self.inputs[variable.name].type.shape
 
-    def _density(self, variable: Variable, support: Recipe) -> Callable[[Values], Distribution]:
+    def _density(
+        self, variable: Variable, support: Recipe, logp: Callable = pm.logp
+    ) -> Callable[[Values], Distribution]:
         name, own, shape = variable.name, self.inputs[variable.name], self._shape(variable)
         others = {old: new for old, new in self.replacements.items() if old is not variable}
-        terms = pm.logp(substitute([variable], others)[0], own, warn_rvs=False)
+        terms = logp(substitute([variable], others)[0], own)
         compiled, event_dim = self._compile([terms]), own.ndim - terms.ndim
         parents = [each for each in compiled.inputs if each is not own]
         support_at, sampler_at = self._follow(support), self._follow(sampler(variable))

@@ -26,10 +26,7 @@ def _families(names: str) -> frozenset[str]:
 _FLAT = _families("Flat HalfFlat")
 _UNNORMALISED = _FLAT | _families("CAR ICAR Wishart LKJCorr _LKJCholeskyCov")
 """Improper, or short of a constant in some release of PyMC."""
-_COUNTS = _families(
-    """Bernoulli Binomial BetaBinomial Poisson NegBinomial Categorical Geometric HyperGeometric
-    DiscreteWeibull"""
-)
+_COUNTS = _families("Binomial BetaBinomial Poisson NegBinomial Geometric DiscreteWeibull")
 _POSITIVE = _families(
     "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InvGamma LogNormal WeibullBeta Beta"
 )
@@ -121,14 +118,11 @@ def prior_support(variable: Variable, transform: Any, ops: Collection[Any]) -> R
             )
     transform = transform or _default(variable)
     name = getattr(transform, "name", None)
-    if family(op) == "TruncatedRV":
-        low, high = variable.owner.inputs[-2:]
-        never_negative = discrete or family(op.base_rv_op) in _POSITIVE
-        return _between(pt.maximum(low, 0) if never_negative else low, high, discrete)
-    if discrete:
-        return _between(pt.constant(int(family(op) == "GeometricRV")), None, discrete)
+    if discrete or family(op) == "TruncatedRV":
+        return _between(*_limits(variable, discrete), discrete)
     if name == "interval":
-        return _between(*transform.args_fn(*variable.owner.inputs), discrete)
+        low, high = transform.args_fn(*variable.owner.inputs)
+        return _between(low, high, discrete)
     if name == "zerosum":
         return Recipe(lambda: constraints.zero_sum(op.ndim_supp), [])
     if name not in _BY_TRANSFORM:
@@ -139,12 +133,31 @@ def prior_support(variable: Variable, transform: Any, ops: Collection[Any]) -> R
     return Recipe(lambda: _BY_TRANSFORM[name], [])
 
 
+def _limits(variable: Variable, discrete: bool) -> tuple[Variable, Variable]:
+    """The ends of a count or of a truncated distribution."""
+    op, low, high = variable.owner.op, pt.constant(-np.inf), pt.constant(np.inf)
+    if family(op) == "TruncatedRV":
+        op, (low, high) = op.base_rv_op, variable.owner.inputs[-2:]
+    if discrete:
+        return pt.maximum(pt.ceil(low), int(family(op) == "GeometricRV")), pt.floor(high)
+    return pt.maximum(low, 0) if family(op) in _POSITIVE else low, high
+
+
+def check_covariance(variable: Variable, ops: Collection[Any]) -> None:
+    """Refuse an `LKJCholeskyCov` whose standard deviations have mass below zero."""
+    if any(op is not variable.owner.op and family(op) not in _POSITIVE for op in ops):
+        raise ValueError(
+            f"The sd_dist of {variable.name!r} is not known to be positive, so PyMC may cut it "
+            "without renormalising. Use HalfNormal, Exponential or the like."
+        )
+
+
 def _is_integrable(op: Any, discrete: bool) -> bool:
     """Whether it keeps a prior to counts, or free of point masses. Users' densities are trusted."""
     if not isinstance(op, MeasurableOp):
         return not isinstance(getattr(op, "scalar_op", None), _MAKES_ATOMS)
     if discrete:
-        return family(op) in _COUNTS | _families("Truncated Mixture")
+        return family(op) in _COUNTS | _families("Truncated")
     custom = isinstance(op, CustomDistRV | CustomSymbolicDistRV)
     return custom or family(op) in _CONTINUOUS | _COMPOUND
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytensor.scalar as scalars
 from jax.scipy.special import erfc, log_ndtr
 from pytensor.compile.mode import JAX
-from pytensor.graph import Constant, FunctionGraph, Variable, graph_inputs, graph_replace
+from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, clone_replace, graph_inputs
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
@@ -34,7 +34,7 @@ class Compiled:
 
     def __init__(self, outputs: Sequence[Variable]) -> None:
         graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
-        JAX.optimizer.rewrite(graph)
+        JAX.excluding("fusion").optimizer.rewrite(graph)  # Fusing would hide `_SCALAR_OPS`.
         self.inputs = [v for v in graph_inputs(graph.outputs) if not isinstance(v, Constant)]
         if any(isinstance(each.type, RandomType) for each in self.inputs):
             raise NotImplementedError(
@@ -51,9 +51,8 @@ class Compiled:
 
 def substitute(outputs: Sequence[Variable], new: Mapping[Variable, Variable]) -> list[Variable]:
     """The graphs with some variables replaced, even those that are outputs themselves."""
-    return [
-        new[each] if each in new else graph_replace(each, new, strict=False) for each in outputs
-    ]
+    found = {each: new[each] for each in ancestors(outputs, blockers=new) if each in new}
+    return clone_replace(list(outputs), found)
 
 
 def _as_type_of(variable: Variable, value: Array) -> Array:

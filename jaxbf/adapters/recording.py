@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.distributions import Distribution
@@ -18,7 +19,7 @@ from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
 
 from jaxbf.model.model import Arrays
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, is_traced
 
 Layout = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -55,7 +56,7 @@ class Part:
     """Some of a recording's result, as a function of only the inputs that it depends on."""
 
     def __init__(self, recording: Recording, template: Any) -> None:
-        positions = {slot.position for slot in slots(template)}
+        positions = {slot.position for slot in _slots(template)}
         wanted = [index in positions for index in range(len(recording.traced.out_avals))]
         jaxpr, used = dce_jaxpr(recording.traced.jaxpr, wanted)
         count = len(recording.parameters)
@@ -78,19 +79,20 @@ class Part:
         return _replace(self.template, Slot, lambda slot: arrays[slot.position])
 
 
-def slots(template: Any) -> list[Slot]:
+def _slots(template: Any) -> list[Slot]:
     """The slots in some of a recording's result."""
     found: list[Slot] = []
     _replace(template, Slot, found.append)
     return found
 
 
+def with_numpy_constants(value: Any) -> Any:
+    """A copy whose known arrays are NumPy's, which unlike JAX's can be tested while tracing."""
+    return _replace(value, jax.Array, lambda a: a if is_traced(a) else np.asarray(a))
+
+
 def _kept(layout: Layout, used: list[bool]) -> Layout:
     return {name: layout[name] for name, kept in zip(layout, used, strict=True) if kept}
-
-
-def _is_numpyro(value: Any) -> bool:
-    return isinstance(value, Distribution | Transform | Constraint)
 
 
 def _replace(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -100,7 +102,7 @@ def _replace(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """
     if isinstance(value, kind):
         return change(value)
-    if _is_numpyro(value):
+    if isinstance(value, Distribution | Transform | Constraint):
         # A weak reference is a transform's cached inverse, which it can make again.
         old = {k: v for k, v in vars(value).items() if not isinstance(v, weakref.ref)}
         if (new := _replace(old, kind, change)) is old:
@@ -116,4 +118,4 @@ def _replace(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
         return value
     changed = [_replace(child, kind, change) for child in children]
     same = all(after is before for after, before in zip(changed, children, strict=True))
-    return value if same else structure.unflatten(changed)
+    return value if same else jax.tree.unflatten(structure, changed)
