@@ -32,6 +32,9 @@ from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.status import Status, UnreliableWarning
+from jaxbf.studies.calibration import calibration
+from jaxbf.studies.running import study
+from jaxbf.studies.study import Study
 
 __all__ = [
     "SMC",
@@ -46,8 +49,10 @@ __all__ = [
     "Model",
     "MonteCarlo",
     "Status",
+    "Study",
     "UnreliableWarning",
     "bayes_factor",
+    "calibration",
     "compare",
     "convergence",
     "criteria",
@@ -67,4 +72,5 @@ __all__ = [
     "restriction",
     "savage_dickey",
     "simulate",
+    "study",
 ]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,7 +15,9 @@ from jaxbf.execution.programs import Program, on_cpu, tracing
 from jaxbf.model import checks
 from jaxbf.model.data import Data
 from jaxbf.model.keys import as_seed
+from jaxbf.model.likelihood import with_rank
 from jaxbf.model.model import Arrays, Model
+from jaxbf.model.padding import target_for
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.hashing import derive
@@ -36,16 +38,22 @@ class Job:
     """How many data sets go into one call of a program."""
     glance: bool | None = None
     """Whether a brief search for modes will do; None leaves it to an audit of these data sets."""
+    lengths: Arrays = field(default_factory=dict)
+    """The true lengths of the batched entries that are padded."""
+    by_length: bool = False
+    """Whether the model would see the padding, so that each length must run apart, without it."""
 
     @classmethod
     def start(cls, model: Model, data: Data, key: Any, stream: int = 0) -> Self:
         """Check the model against the data's shapes. `stream` tells like-named models apart."""
-        target = Target.of(model, data)
+        target, by_length = target_for(model, data)
         identity = zlib.crc32(repr((model.name, *model.prior)).encode())
         seeds = derive(as_seed(key), np.uint32(identity), stream, np.arange(data.size))
         shared = {name: data[name] for name in target.layout if name not in data.batch}
         batched = {name: data[name] for name in target.layout if name in data.batch}
-        return cls(target, shared, batched, seeds, _chunk(target, data.size))
+        lengths = {name: data.lengths[name] for name in batched if name in data.lengths}
+        chunk = chunk_for(target, data.size)
+        return cls(target, shared, batched, seeds, chunk, lengths=lengths, by_length=by_length)
 
     @property
     def size(self) -> int:
@@ -58,15 +66,45 @@ class Job:
 
     def usage(self) -> dict[str, checks.Usage]:
         """Which observed values count, and which are possible."""
-        return {} if self.target.model.likelihood is None else self.run(_usage, together=None)
+        if self.target.model.likelihood is None:
+            return {name: self._real_rows(name) for name in self.lengths}
+        if not self.by_length:
+            return self.run(_usage, together=None)
+
+        def padded(job: Job, _indices: Array) -> dict[str, checks.Usage]:
+            shapes = {name: value.shape[1:] for name, value in self.data.items()}
+            used = job.usage().items()
+            return {k: checks.Usage(*(_widen(f, shapes[k]) for f in each)) for k, each in used}
+
+        return self._each_length(padded)
+
+    def _real_rows(self, name: str) -> checks.Usage:
+        value = self.batched[name]
+        real = with_rank(np.arange(value.shape[1]) < self.lengths[name][:, None], value.ndim)
+        return checks.Usage(*(np.broadcast_to(flags, value.shape) for flags in (real, True)))
+
+    def _unpadded(self) -> Self:
+        """A job of data sets that all have one length, as its model must see them."""
+        if not self.by_length:
+            return self
+        cut = {name: self.batched[name][:, : each[0]] for name, each in self.lengths.items()}
+        batched, chunk = {**self.batched, **cut}, min(self.chunk, 16)
+        return replace(self, batched=batched, chunk=chunk, lengths={}, by_length=False)
+
+    def _each_length(self, run: Callable[["Job", Array], Any]) -> Any:
+        """`run(job, indices)` for the data sets of each length, put back in their order."""
+        _, kinds = np.unique([*self.lengths.values()], axis=1, return_inverse=True)
+        groups = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+        parts = [run(self.subset(indices)._unpadded(), indices) for indices in groups]
+        return select(concatenate(parts), np.argsort(np.concatenate(groups)))
 
     def subset(self, indices: Array) -> Self:
-        batched, seeds = select((self.batched, self.seeds), indices)
-        return replace(self, batched=batched, seeds=seeds)
+        batched, seeds, lengths = select((self.batched, self.seeds, self.lengths), indices)
+        return replace(self, batched=batched, seeds=seeds, lengths=lengths)
 
     def singly(self) -> list[Self]:
         """A job for each data set, which runs the programs that one data set alone would."""
-        jobs = (self.subset([index]) for index in range(self.size))
+        jobs = (replace(self.subset([index])._unpadded(), lengths={}) for index in range(self.size))
         return [
             replace(job, shared={**job.shared, **select(job.batched, 0)}, batched={}, chunk=1)
             for job in jobs
@@ -92,6 +130,9 @@ class Job:
             together: How many data sets a CPU handles side by side; None for a whole chunk.
             settings: Hashable constants. New values compile a new program.
         """
+        if self.by_length:
+            given = {"common": common, "together": together, **settings}
+            return self._each_length(lambda job, at: job.run(stage, *select(each, at), **given))
         together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
         bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
         program = self.target.program((stage, together, *settings.items()), lambda: Program(bound))
@@ -101,7 +142,7 @@ class Job:
     def run_where(
         self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any, **same: Any
     ) -> Any:
-        """`run(job, *each, **same)` for the data sets that need it, and `otherwise` for the rest."""
+        """`run(job, *each, **same)` for the data sets that need it; `otherwise` for the rest."""
         if tracing():
             return choose(needed, run(self, *each, **same), otherwise)
         indices = np.flatnonzero(needed)
@@ -115,7 +156,7 @@ def run_one(job: Job, stage: Stage, *arguments: Any, **settings: Any) -> Any:
     return select(job.run(stage, common=arguments, **settings), 0)
 
 
-def _chunk(target: Target, size: int) -> int:
+def chunk_for(target: Target, size: int) -> int:
     """Enough data sets to hide a call's overhead, and few enough to fit in memory."""
     elements = sum(layout.size for layout in target.layout.values()) + target.dimension**2 + 64
     budget, most = (2**20, 256) if on_cpu() else (2**23, 2**16)
@@ -143,6 +184,12 @@ def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage
     return checks.usage(target, data)
 
 
+def _widen(flags: Array, shape: tuple[int, ...]) -> Array:
+    """Each data set's flags, with False added up to this shape."""
+    extra = [(0, full - length) for full, length in zip(shape, flags.shape[1:], strict=True)]
+    return namespace(flags).pad(flags, [(0, 0), *extra])
+
+
 def select(tree: Any, index: Any) -> Any:
     """Index the leading axis of every leaf."""
     index = np.asarray(index) if isinstance(index, list) else index
@@ -150,8 +197,8 @@ def select(tree: Any, index: Any) -> Any:
 
 
 def concatenate(trees: list[Any]) -> Any:
-    """Join trees of NumPy arrays along their leading axis."""
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+    """Join trees of arrays along their leading axis."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *trees)
 
 
 def update(tree: Any, indices: Array, part: Any) -> Any:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.compiler import Vectorised
-from jaxbf.model.likelihood import observations
+from jaxbf.model.likelihood import observations, with_rank
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
@@ -33,14 +33,10 @@ def usage(target: Target, data: Arrays) -> dict[str, Usage]:
         if flags is None:
             return jnp.ones(value.shape, bool)
         flags = jnp.asarray(flags)
-        return jnp.broadcast_to(_pad(flags, value.ndim), value.shape)
+        return jnp.broadcast_to(with_rank(flags, value.ndim), value.shape)
 
     found = Vectorised(at, target.origin).constants
     return {name: Usage(*(spread(f, data[name]) for f in each)) for name, each in found.items()}
-
-
-def _pad(flags: Array, rank: int) -> Array:
-    return flags.reshape(flags.shape + (1,) * (rank - flags.ndim))
 
 
 def missing(name: str, value: Array, used: dict[str, Usage]) -> Array:
@@ -56,19 +52,27 @@ def missing(name: str, value: Array, used: dict[str, Usage]) -> Array:
         for each in used.values()
         if value.ndim > 1 and each.kept.shape[1:2] == value.shape[1:2]
     ]
-    return absent & _pad(sum(rows) > 0, value.ndim) if rows else absent
+    return absent & with_rank(sum(rows) > 0, value.ndim) if rows else absent
+
+
+def _faults(data: Arrays, used: dict[str, Usage]) -> list[tuple[str, str, Array]]:
+    faults = [(name, _MISSING, missing(name, value, used)) for name, value in data.items()]
+    return faults + [(name, _IMPOSSIBLE, each.kept & ~each.possible) for name, each in used.items()]
+
+
+def faulty_data_sets(data: Arrays, used: dict[str, Usage], size: int) -> Array:
+    """Which data sets have missing or impossible values."""
+    faulty = namespace(data, used).zeros(size, bool)
+    for _, _, flags in _faults(data, used):
+        faulty |= flags.any(tuple(range(1, flags.ndim)))
+    return faulty
 
 
 def invalid_data_sets(data: Arrays, used: dict[str, Usage], size: int) -> Array:
-    """Which data sets have missing or impossible values; an error if all of them have."""
-    xp = namespace(data, used)
-    faults = [(name, _MISSING, missing(name, value, used)) for name, value in data.items()]
-    faults += [(name, _IMPOSSIBLE, each.kept & ~each.possible) for name, each in used.items()]
-    invalid = xp.zeros(size, bool)
-    for _, _, flags in faults:
-        invalid |= flags.any(tuple(range(1, flags.ndim)))
-    if xp is np and invalid.all():
-        name, message, flags = next(fault for fault in faults if fault[2].any())
+    """The faulty data sets, or an error that names a fault if all of them are."""
+    invalid = faulty_data_sets(data, used, size)
+    if namespace(invalid) is np and invalid.all():
+        name, message, flags = next(fault for fault in _faults(data, used) if fault[2].any())
         where = np.unravel_index(np.argmax(flags), flags.shape)
         value = np.broadcast_to(data[name], flags.shape)[where]
         index = [int(each) for each in where[len(data[name]) == 1 :]]

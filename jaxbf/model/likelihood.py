@@ -14,6 +14,11 @@ from jaxbf.model.names import Named
 from jaxbf.numerics.arrays import Array
 
 
+def with_rank(flags: Array, rank: int) -> Array:
+    """Flags for the leading axes, made to broadcast over the rest."""
+    return flags.reshape(flags.shape + (1,) * (rank - flags.ndim))
+
+
 class Observation(NamedTuple):
     """A data entry with its distribution. A term is one element, or one multivariate event."""
 
@@ -31,18 +36,22 @@ class Observation(NamedTuple):
         """Which terms count."""
         return jnp.broadcast_to(True if self.mask is None else self.mask, self.shape)
 
-    def log_likelihood(self) -> Array:
+    def terms(self) -> Array:
+        """The log density of each term, and 0 for those that are masked."""
         value = self.value.astype(int) if self.value.dtype == bool else self.value
         if self.mask is not None:
             # Masked values can be anything, and must not reach the gradients.
-            kept = self.kept.reshape(self.shape + (1,) * self.distribution.event_dim)
+            kept = with_rank(self.kept, value.ndim)
             value = jnp.where(kept, value, self.distribution.support.feasible_like(value))
         if self.distribution.support.is_discrete and self.distribution.has_enumerate_support:
             value = value if isinstance(self.distribution, Tuned) else value.astype(int)
         terms = self.distribution.log_prob(value)
         if not isinstance(self.distribution, Tuned):
             terms += nan_if_invalid(self.distribution)
-        return jnp.sum(terms if self.mask is None else jnp.where(self.mask, terms, 0.0))
+        return terms if self.mask is None else jnp.where(self.mask, terms, 0.0)
+
+    def log_likelihood(self) -> Array:
+        return jnp.sum(self.terms())
 
 
 def distributions(model: Model, parameters: Arrays, data: Arrays) -> Mapping[str, Distribution]:
@@ -79,7 +88,8 @@ def observations(model: Model, parameters: Arrays, data: Arrays) -> dict[str, Ob
     return found
 
 
-def _terms(model: Model, parameters: Arrays, data: Arrays) -> Array:
+def user_terms(model: Model, parameters: Arrays, data: Arrays) -> Array:
+    """What the `log_likelihood` form returns."""
     assert model.log_likelihood is not None
     with building_likelihood():
         returned = model.log_likelihood(Named("parameter", parameters), data)
@@ -101,7 +111,7 @@ def _terms(model: Model, parameters: Arrays, data: Arrays) -> Array:
 def total_log_likelihood(model: Model, parameters: Arrays, data: Arrays) -> Array:
     """The log likelihood of one data set at one draw."""
     if model.likelihood is None:
-        return jnp.sum(_terms(model, parameters, data))
+        return jnp.sum(user_terms(model, parameters, data))
     parts = [each.log_likelihood() for each in observations(model, parameters, data).values()]
     return sum(parts[1:], parts[0]) if parts else jnp.zeros(())
 
@@ -109,7 +119,7 @@ def total_log_likelihood(model: Model, parameters: Arrays, data: Arrays) -> Arra
 def count_terms(model: Model, parameters: Arrays, data: Arrays) -> Array:
     """The number of unmasked observations; NaN if `log_likelihood` returns a scalar."""
     if model.likelihood is None:
-        terms = _terms(model, parameters, data)
+        terms = user_terms(model, parameters, data)
         return jnp.asarray(terms.size if terms.ndim else math.nan, float)
     kept = (each.kept.sum() for each in observations(model, parameters, data).values())
     return jnp.asarray(sum(kept), float)

@@ -1,0 +1,104 @@
+"""Whether a folder holds this study. Code cannot be compared, so a few rows are computed again."""
+
+from concurrent.futures import Executor
+
+import numpy as np
+
+from jaxbf.studies.conditions import Condition
+from jaxbf.studies.experiment import Experiment
+from jaxbf.studies.folder import Folder
+from jaxbf.studies.parts import Part
+from jaxbf.studies.tables import Table, arrow
+
+RECOMPUTED = 16
+
+
+class Identity:
+    """Checks a folder against an experiment, without writing to it, and each condition once."""
+
+    def __init__(self, folder: Folder, experiment: Experiment, executor: Executor) -> None:
+        self._folder, self._experiment, self._executor = folder, experiment, executor
+        self._confirmed: set[str] = set()
+
+    def require_same(self, wanted: Condition) -> None:
+        """Refuse a folder with rows that this experiment would not give."""
+        # The manifest is written before its parts, so read it after them.
+        parts, manifest = self._folder.parts(), self._folder.manifest()
+        if manifest is None or not parts:
+            return
+        ours = self._experiment.settings | {"list of conditions": sorted(wanted.values)}
+        theirs = manifest.settings | {"list of conditions": sorted(manifest.conditions[0].values)}
+        for name, value in ours.items():
+            if theirs.get(name) != value:
+                raise self._refusal(f"its {name} is {theirs.get(name)}, not {value}")
+        known = {each.digest: each for each in manifest.conditions}
+        samples: dict[str, Part] = {}
+        for part in parts:
+            if part.digest not in known:
+                raise self._refusal("some of its parts belong to no condition in its manifest")
+            if part.digest not in (*self._confirmed, *samples) and self._folder.schema(part):
+                samples[part.digest] = part
+        for digest, part in samples.items():
+            self._recompute(known[digest], part, manifest.models)
+            self._confirmed.add(digest)
+
+    def _recompute(self, condition: Condition, part: Part, models: list[str]) -> None:
+        count = min(part.size, RECOMPUTED)
+        task = self._experiment, condition, part.start, part.start + count
+        where = f" at {condition}" if condition.values else ""
+        try:
+            outcome = self._executor.submit(Experiment.run, *task).result()
+        except Exception as error:
+            error.add_note(f"This arose in checking the rows of {self._folder.path}{where}.")
+            raise
+        if list(outcome.names) != models:
+            raise self._refusal(f"its models are {models}, not {list(outcome.names)}")
+        stored = self._folder.read(part)
+        stored = stored.slice(0, len(stored) // part.size * count).drop_columns([*condition.values])
+        if column := _differing_column(stored, outcome.rows):
+            raise self._refusal(
+                f"its stored {column!r}{where} is not what this call computes, so the models, the "
+                "generator or the version of a library have changed"
+            )
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self._folder.path} holds another study: {reason}. It is left untouched. Choose "
+            "another folder for out, or read this one with Study.open."
+        )
+
+
+def _differing_column(stored: Table, fresh: Table) -> str | None:
+    filled = {name for name in stored.column_names if stored[name].null_count < len(stored)}
+    if unshared := (filled - {*fresh.column_names}) | {*fresh.column_names} - {
+        *stored.column_names
+    }:
+        return min(unshared)
+    if len(stored) != len(fresh):
+        return "look"
+    for name in fresh.column_names:
+        if name.startswith(("standard_error", "status")) or name in ("reliable", "best"):
+            continue
+        if arrow().types.is_string(fresh[name].type):
+            same = stored[name] == fresh[name]
+        else:
+            same = _agree(np.asarray(stored[name]), np.asarray(fresh[name]), _error_of(name, fresh))
+        if not same:
+            return name
+    return None
+
+
+def _error_of(name: str, rows: Table) -> np.ndarray:
+    error = "standard_error" if name == "log_bf" else name.replace("log_evidence", "standard_error")
+    known = error != name and error in rows.column_names
+    return np.nan_to_num(np.asarray(rows[error])) if known else np.zeros(len(rows))
+
+
+def _agree(stored: np.ndarray, fresh: np.ndarray, error: np.ndarray) -> bool:
+    """Most must match to rounding. Other hardware may tip the odd one onto another random path."""
+    rounding = 1e-8 if fresh.dtype.itemsize > 4 else 1e-4
+
+    def within(errors: float) -> np.ndarray:
+        return np.isclose(stored, fresh, rounding, rounding + errors * error, equal_nan=True)
+
+    return bool(within(1e-3).mean() >= 0.75 and within(8).all())

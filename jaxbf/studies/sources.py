@@ -1,0 +1,74 @@
+"""One condition's data sets, each a function of the key and its replication's number."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.execution.batches import chunk_size, map_batch
+from jaxbf.execution.programs import Program, on_cpu
+from jaxbf.model.data import Data
+from jaxbf.model.keys import as_key
+from jaxbf.numerics.arrays import Array
+from jaxbf.studies.conditions import Condition
+
+
+class Source:
+    """The user's generator at one condition. It is traced once, whatever is built on it."""
+
+    def __init__(
+        self, generate: Callable, condition: Condition, key: Any, batch: tuple[str, ...]
+    ) -> None:
+        self.condition, self.batch = condition, batch
+        self._labels: dict[str, str] = {}
+
+        def data_set(replication: Array) -> Any:
+            own_key = as_key(key)
+            for word in (*condition.words, replication):
+                own_key = jax.random.fold_in(own_key, word)
+            return self._numbers(generate(own_key, **condition.values))
+
+        self.data_set = jax.jit(data_set)
+        try:
+            self.layout = jax.eval_shape(self.data_set, np.uint32(0))
+        except (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError) as error:
+            raise TypeError(
+                "generate uses a random value where Python or NumPy needs a concrete one. It is "
+                "traced, so write it with jax.random and jax.numpy, and take sizes from the "
+                "conditions. For a random sample size, return the largest and a mask."
+            ) from error
+        self.elements = sum(leaf.size for leaf in jax.tree.leaves(self.layout))
+        self._many = Program(jax.vmap(self.data_set))
+
+    def _numbers(self, returned: Any) -> Any:
+        """Text is set aside, since it cannot pass through a trace and cannot be random."""
+        if not (self.batch or isinstance(returned, Mapping)):
+            return returned
+        data = Data(returned, self.batch)
+        self._labels = {name: returned[name] for name in data if isinstance(returned[name], str)}
+        usable = (name for name in data if not isinstance(data.layout(name), Exception))
+        return {name: jnp.asarray(data[name]) for name in usable}
+
+    def draw(self, replications: np.ndarray, chunk: int) -> Any:
+        """These data sets, along a first axis."""
+        return map_batch(self._many, replications.astype(np.uint32), chunk)
+
+    def scalars(self, data: Any) -> dict[str, Array]:
+        """The entries of many data sets that are one number, or one for each look."""
+        if not isinstance(data, Mapping):
+            return {}
+        single = (name for name in data if data[name].ndim == 1 + (name in self.batch))
+        return {name: data[name].reshape(len(data[name]), -1) for name in single}
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        """The entries that are text."""
+        return {name: np.array(text) for name, text in self._labels.items()}
+
+    def chunk(self, replications: int, more_elements: int = 0) -> int:
+        """How many replications go into one call of a program."""
+        budget, most = (2**18, 2**10) if on_cpu() else (2**25, 2**16)
+        fitting = 2 ** (budget // (self.elements + more_elements + 1)).bit_length() // 2
+        return chunk_size(max(replications // 8, 2), min(most, fitting))
