@@ -13,7 +13,7 @@ import numpy as np
 from jaxbf.analytic.evaluation import Kernel, evaluate
 from jaxbf.analytic.inputs import Checks, as_design, as_floats
 from jaxbf.execution.batches import to_host
-from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.arrays import Array, is_traced, namespace
 from jaxbf.numerics.quadrature import Integral
 from jaxbf.numerics.saddle_point import (
     log_beta,
@@ -22,6 +22,7 @@ from jaxbf.numerics.saddle_point import (
     log_poisson,
 )
 from jaxbf.results.evidence import Evidence
+from jaxbf.results.fingerprints import fingerprint
 
 
 def binomial(successes: Any, trials: Any, *, a: Any = 1, b: Any = 1) -> Evidence:
@@ -29,7 +30,9 @@ def binomial(successes: Any, trials: Any, *, a: Any = 1, b: Any = 1) -> Evidence
     checks = Checks()
     counts = checks.successes_in_trials(successes, trials)
     prior = checks.positive("a", a), checks.positive("b", b)
-    return _evidence("beta-binomial", _binomial, checks, *counts, *prior)
+    return _evidence(
+        "beta-binomial", ("successes", counts[0][..., None]), _binomial, checks, *counts, *prior
+    )
 
 
 def poisson(counts: Any, *, shape: Any, rate: Any) -> Evidence:
@@ -38,7 +41,9 @@ def poisson(counts: Any, *, shape: Any, rate: Any) -> Evidence:
     counts = as_floats("counts", counts)
     counts = checks.counts("counts", counts if counts.ndim else counts[None])
     prior = checks.positive("shape", shape), checks.positive("rate", rate)
-    return _evidence("gamma-Poisson", _poisson, checks, *prior, vectors=(counts,))
+    return _evidence(
+        "gamma-Poisson", ("counts", counts), _poisson, checks, *prior, vectors=(counts,)
+    )
 
 
 def multinomial(counts: Any, *, concentration: Any) -> Evidence:
@@ -54,7 +59,9 @@ def multinomial(counts: Any, *, concentration: Any) -> Evidence:
     checks.positive("concentration", concentration.min(-1))
     checks.positive("concentration", concentration.max(-1))
     vectors = counts, concentration
-    return _evidence("Dirichlet-multinomial", _multinomial, checks, vectors=vectors)
+    return _evidence(
+        "Dirichlet-multinomial", ("counts", counts), _multinomial, checks, vectors=vectors
+    )
 
 
 def linear_regression(
@@ -87,14 +94,32 @@ def linear_regression(
         summary = log_shrinkage - n / 2 * math.log(2 * math.pi) + math.lgamma(n / 2)
         residual = diagonal[..., p] ** 2
     values = summary, residual, np.float64(n), *prior
-    return _evidence("linear regression", _linear_regression, checks, *values)
+    return _evidence("linear regression", ("y", y), _linear_regression, checks, *values)
 
 
 def _evidence(
-    name: str, kernel: Kernel, checks: Checks, *values: Array, vectors: tuple[Array, ...] = ()
+    name: str,
+    observed: tuple[str, Array],
+    kernel: Kernel,
+    checks: Checks,
+    *values: Array,
+    vectors: tuple[Array, ...] = (),
 ) -> Evidence:
+    """`observed` is the name of the observations, and their values along a last axis."""
     log_evidence, error, status = evaluate(kernel, checks, *values, vectors=vectors)
-    return Evidence(log_evidence, error, name, status=status, method="closed form").warned()
+    (entry, data), fingerprints = observed, {}
+    if not is_traced(data, log_evidence) and data.size:
+        checksums = fingerprint(np.reshape(data, (-1, data.shape[-1]))).reshape(data.shape[:-1])
+        fingerprints[entry] = np.broadcast_to(checksums, np.shape(log_evidence))
+    return Evidence(
+        log_evidence,
+        error,
+        name,
+        status=status,
+        method="closed form",
+        observed=(entry,),
+        fingerprints=fingerprints,
+    ).warned()
 
 
 def _one_for_each(name: str, value: Any, size: int, item: str) -> Array:

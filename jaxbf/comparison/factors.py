@@ -142,7 +142,9 @@ def _gather(
         raise ValueError(
             f"These evidences are for batches of different shapes: {[e.shape for e in items]}."
         ) from error
-    known = [Observations(e.name, e.observed, e.fingerprints) for e in items if e.fingerprints]
-    for other in known[1:]:
-        require_same_observations(known[0], other)
+    for pooled in (False, True):
+        alike = [each for each in items if each.fingerprints and each.pooled == pooled]
+        known = [Observations(each.name, each.observed, each.fingerprints) for each in alike]
+        for other in known[1:]:
+            require_same_observations(known[0], other)
     return [each.broadcast_to(shape) for each in items]

@@ -87,7 +87,7 @@ def _log_weights(job: Job, x: Array, chains: int, draws: int) -> Array:
     """The posterior over the pseudo-prior: at each chain's start, then at each of its proposals."""
     if not job.target.dimension:
         return np.full((draws + 1, chains), exact_estimate(job).log_evidence[0])
-    pseudo_prior = StandIn.fit(job, scout(job, rounds=1), x[chains:])
+    pseudo_prior = StandIn.fit(job, scout(job, rounds=1), x[chains:])._replace(gaussian=False)
     starts = pseudo_prior.framed(x[:chains])
     parts = [log_posterior(job, starts, pseudo_prior.frame) - pseudo_prior.log_density(starts)]
     for block in range(-(-chains * draws // BLOCK)):

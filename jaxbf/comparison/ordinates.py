@@ -70,7 +70,7 @@ def density_ratio(method: Method, full: Checked, nested: Checked) -> DensityRati
     """
     job = nested.job
     tested = tuple(name for name in full.job.target.model.prior if name in job.target.model.fixed)
-    varies = job.target.measure(lambda data: _depends_on_others(job.target, data, tested))
+    varies = job.target.measure(lambda data: any(parents(job.target, data, n) for n in tested))
     own = method if full.samples is None else Auto()
     # Neither Laplace's method nor a trace gives draws. The factor itself needs none.
     draws = DRAWS * (varies and not isinstance(own, Laplace) and not tracing())
@@ -94,11 +94,11 @@ def density_ratio(method: Method, full: Checked, nested: Checked) -> DensityRati
         )
 
 
-def _depends_on_others(target: Target, data: Arrays, tested: tuple[str, ...]) -> bool:
+def parents(target: Target, data: Arrays, name: str) -> set[str]:
+    """The parameters that this one's prior reads, apart from any that are fixed."""
     earlier = Named("earlier parameter", target.place(jnp.zeros(target.dimension), data)[0])
-    for name in tested:
-        prior_of(target.model, name, earlier, target.entries(data))
-    return any(name in target.values for name in earlier.read)
+    prior_of(target.model, name, earlier, target.entries(data))
+    return earlier.read.keys() & target.values.keys()
 
 
 def conditional_log_prior(target: Target, data: Arrays, name: str, parameters: Arrays) -> Array:

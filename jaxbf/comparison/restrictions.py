@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbf.comparison.ordinates import parents
 from jaxbf.methods.auto import Auto
 from jaxbf.methods.bridge import Bridge
 from jaxbf.methods.evidence import Batch, Checked, prepare
+from jaxbf.methods.job import Job
 from jaxbf.methods.laplace import Laplace
 from jaxbf.methods.method import Method
 from jaxbf.methods.monte_carlo import MonteCarlo
+from jaxbf.methods.smc import require_host
 from jaxbf.model.data import Data
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.names import Named
+from jaxbf.model.samples import one_for_each
+from jaxbf.model.target import Target
 from jaxbf.model.variants import variant
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.violation import violation
@@ -56,7 +62,9 @@ def restriction(
         raise TypeError("where must be a function, such as lambda p, d: p['a'] > p['b'].")
     if isinstance(method, Laplace):
         raise TypeError("Laplace() cannot see the edge of a region. Leave out method.")
-    method, (free,) = prepare([model], data, method, key, batch, samples)
+    given = None if samples is None else [*one_for_each(samples, 1), None]
+    require_host("restriction")
+    method, (free, _) = prepare([model, model], data, method, key, batch, given)
     table = Data(data, batch)
     confined = variant(
         model,
@@ -64,7 +72,8 @@ def restriction(
         lambda p, d: total_log_likelihood(model, p, d) + _wall(where, p, d),
         where,
     )
-    region = variant(model, "prior mass of the region", lambda p, d: _wall(where, p, d), where)
+    proper = _proper_part(free.job, where)
+    region = variant(proper, "prior mass of the region", partial(_wall, where), where)
     inside, prior = free.for_variant(confined, table, 12), free.for_variant(region, table, 13)
     own = method if isinstance(method, Auto) else Auto()
 
@@ -85,6 +94,35 @@ def restriction(
         log_prior_mass=mass.log_evidence,
         log_posterior_mass=log_posterior_mass,
     ).warned()
+
+
+def _proper_part(job: Job, where: Condition) -> Model:
+    """The model with its improper parameters fixed, which the region must not depend on."""
+    target = job.target
+    if not target.improper:
+        return target.model
+
+    def undefined(data: Arrays) -> set[str]:
+        parameters, _ = target.place(jnp.zeros(target.dimension), data)
+        names = set(target.improper)
+        for name in target.values:
+            if names & parents(target, data, name):
+                names.add(name)
+        read = Named("parameter", parameters)
+        where(read, target.entries(data))
+        return names & set(read.read)
+
+    if names := target.measure(undefined):
+        raise ValueError(
+            f"where reads {sorted(names)}, whose prior is improper or depends on an improper one, "
+            "so the region has no prior mass. Use proper priors."
+        )
+    values = job.singly()[0].run(_anywhere)
+    return target.model.fix(**{name: values[name][0] for name in target.improper})
+
+
+def _anywhere(target: Target, data: Arrays, _seed: Array) -> Arrays:
+    return target.place(jnp.zeros(target.dimension), data)[0]
 
 
 def _wall(where: Condition, parameters: Arrays, data: Arrays) -> Array:

@@ -23,7 +23,8 @@ from jaxbf.numerics.arrays import Array
 from jaxbf.results.status import Finding, Status, first_finding, status_of
 
 OWN_DRAWS = 4096
-MOST_FITTED = 2048
+MOST_FITTED = 2**11, 2**15
+"""In few dimensions, and in many."""
 MOST_PROPOSED = 2**21
 SOBOL_GAIN = 4
 """How many independent draws one Sobol' point is counted as, when the two sides are balanced."""
@@ -38,7 +39,7 @@ MOST_UNVISITED = 0.01
 class Bridge(Method):
     """The optimal bridge (Meng and Wong 1996), from `samples` or from the library's own draws.
 
-    The first half of each chain fits a heavy-tailed proposal. The second half meets Sobol' draws
+    The first half of each chain fits a proposal. The second half meets Sobol' draws
     from it, and the error allows for autocorrelation. The draws are tested against the model, and
     a search looks for modes that they missed.
 
@@ -89,12 +90,12 @@ class Bridge(Method):
         count, dimension = x[..., 0].size, job.target.dimension
         mixing, scouted = Mixing.of(x), scout(job, rounds=1)
         early, late = np.array_split(x, 2, 1)
-        most = np.clip(mixing.effective_draws, 256, max(MOST_FITTED, 40 * dimension))
+        most = np.clip(mixing.effective_draws, 256, np.clip(8 * dimension**2, *MOST_FITTED))
         fitted = StandIn.fit(job, scouted, chains.thinned(early, most).reshape(-1, dimension))
         given = _Side.given(fitted, late)
 
         spent = scouted.evaluations + given.log_weights.size + int(most)
-        wanted = self.draws or np.clip(2 * count, CHECKED_DRAWS, MOST_PROPOSED)
+        wanted = self.draws or np.clip(2 * count, _fewest_proposed(job), MOST_PROPOSED)
         for attempt in range(2):
             proposed = _Side.proposed(fitted, attempt, wanted)
             size, effective = len(proposed.log_weights), max(mixing.effective_draws / 2, 1)
@@ -178,6 +179,11 @@ class _Side(NamedTuple):
             return _Side(density - log_proposal, sample, x[broken][:4])
 
         return concatenate(list(map_tasks(block, range(int(np.ceil(count / BLOCK))))))
+
+
+def _fewest_proposed(job: Job) -> int:
+    """For a cheap model, more draws cost little beside the checks."""
+    return CHECKED_DRAWS * (1 if job.target.cost[0] + 50 * job.target.dimension > 1000 else 3)
 
 
 def _choose(job: Job, x: Array, draws: int) -> Array | None:

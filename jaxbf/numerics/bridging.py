@@ -13,6 +13,8 @@ from jaxbf.numerics.points import REPLICATES
 from jaxbf.numerics.tally import WIDENING
 
 MOST_STEPS = 100
+LEAST_ERROR = 1e-6
+"""Weights that are all alike show no error, but neither would a fault too rare to be drawn."""
 
 
 class Span(NamedTuple):
@@ -51,4 +53,5 @@ def solve(posterior: Array, proposal: Array, share: float) -> Span:
         near, far = near / near.mean(), far / far.mean()
         replicates = far.reshape(-1, REPLICATES).mean(0)
         variance = variance_of_mean(near) + WIDENING**2 * replicates.var(ddof=1) / REPLICATES
-    return Span(log_evidence, np.sqrt(variance) if abs(gap) < 1e-6 else np.inf, near, far, overlap)
+    error = np.sqrt(variance + LEAST_ERROR**2) if abs(gap) < LEAST_ERROR else np.inf
+    return Span(log_evidence, error, near, far, overlap)

@@ -37,6 +37,8 @@ class Evidence(Result):
     """The parameters with improper priors, which leave the value an arbitrary constant."""
     fingerprints: dict[str, Array] = field(default_factory=dict)
     """A checksum of each data entry, so that results for different data are not compared."""
+    pooled: bool = field(default=False, metadata=STATIC)
+    """Whether it comes from `sum`, whose checksums are not those of the data sets joined."""
 
     def __post_init__(self) -> None:
         xp = namespace(self)
@@ -67,6 +69,7 @@ class Evidence(Result):
             log_evidence=xp.sum(self.log_evidence),
             standard_error=xp.sqrt(xp.sum(self.standard_error**2)),
             n_evaluations=xp.sum(self.n_evaluations),
+            pooled=True,
             fingerprints=jax.tree.map(lambda each: xp.sum(each, dtype="uint32"), self.fingerprints),
         )
 

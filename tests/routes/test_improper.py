@@ -1,0 +1,83 @@
+"""Improper priors that all the compared models share."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import jaxbf
+from jaxbf import Model, Status, UnreliableWarning, bayes_factor
+from tests.checks import assert_right
+from tests.routes.cases import FLAT_PRIOR, JZS, SLEEP
+
+NULL = JZS.fix(delta=0.0)
+
+
+def positive(p, d):
+    return p["delta"] > 0
+
+
+def test_the_sleep_data_give_the_jzs_value():
+    result = bayes_factor(JZS, NULL, SLEEP)
+    assert_right(result, np.log(17.2589), 0.001)
+    assert_right(jaxbf.savage_dickey(JZS, SLEEP, {"delta": 0.0}), np.log(17.2589))
+    assert "up to the constant" in str(result.evidences[0])
+    with pytest.raises(ValueError, match="do not cancel"):
+        bayes_factor(result.evidences[0], jaxbf.Evidence(-20.0, 0.0))
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e9])
+def test_the_units_do_not_matter(scale):
+    assert_right(bayes_factor(JZS, NULL, {"y": scale * np.array(SLEEP["y"])}), np.log(17.2589))
+
+
+def test_a_restriction_on_another_parameter():
+    sides = [jaxbf.default.ttest(SLEEP["y"], alternative=a) for a in ("greater", "two-sided")]
+    assert_right(jaxbf.restriction(JZS, SLEEP, positive), sides[0].log_bf - sides[1].log_bf)
+    with pytest.raises(ValueError, match=r"log_sigma.*improper"):
+        jaxbf.restriction(JZS, SLEEP, lambda p, d: p["log_sigma"] > 0)
+
+
+def test_priors_that_do_not_cancel_are_refused():
+    def with_prior(prior):
+        return Model({**JZS.prior, "log_sigma": prior}, JZS.likelihood)
+
+    halved = dist.TransformedDistribution(FLAT_PRIOR, dist.transforms.AffineTransform(0, 2))
+    with pytest.raises(ValueError, match="'log_sigma' is improper"):
+        jaxbf.evidence(JZS, SLEEP)
+    with pytest.raises(ValueError, match="'log_sigma' is improper, and only some"):
+        bayes_factor(JZS, with_prior(dist.Normal()), SLEEP)
+    with pytest.raises(ValueError, match="different improper priors on 'log_sigma'"):
+        bayes_factor(JZS, with_prior(halved), SLEEP)
+    with pytest.raises(ValueError, match="no finite density"):
+        bayes_factor(*[with_prior(dist.Normal(0, np.inf))] * 2, SLEEP)
+
+
+def test_data_with_no_spread_leave_the_posterior_improper():
+    with pytest.warns(UnreliableWarning, match="posterior is improper"):
+        result = bayes_factor(JZS, NULL, {"y": np.zeros(10)})
+    assert result.status == Status.UNRELIABLE
+
+
+HIERARCHY = Model(
+    {
+        "log_tau": FLAT_PRIOR,
+        "theta": lambda p, d: dist.Normal(0, jnp.exp(p["log_tau"])).expand([4]),
+    },
+    lambda p, d: {"y": dist.Normal(p["theta"], 1)},
+)
+RIDGE = Model({"a": FLAT_PRIOR, "b": FLAT_PRIOR}, lambda p, d: {"y": dist.Normal(p["a"] + p["b"])})
+
+
+@pytest.mark.parametrize("model", [HIERARCHY, RIDGE], ids=["low plateau", "ridge"])
+def test_an_improper_posterior_is_flagged(model):
+    with pytest.warns(UnreliableWarning, match="posterior is improper"):
+        assert not bayes_factor(model, model, {"y": [9.0, -12, 7, 15]}).reliable
+
+
+def test_only_the_separated_data_set_of_a_batch_is_flagged():
+    model = Model({"a": FLAT_PRIOR}, lambda p, d: {"k": dist.Binomial(5, logits=p["a"])})
+    with pytest.warns(UnreliableWarning, match="1 of 2 data sets"):
+        result = jaxbf.compare([model, model], {"k": [5, 2]}, batch="k")
+    assert not result[0].reliable.any()
+    assert_right(result[1], np.log(5 / (2 * 3)))
