@@ -75,6 +75,8 @@ def sequential(
 
 def _paths(ax: Axes, study: Study, at: Any, bounds: Array, values: Mapping, runs: int) -> None:
     condition, blocks, colours = study.condition(**values), [], _colours(study)
+    if not (bounded := np.isfinite(bounds).any()):
+        colours[-2] = "C0"
     for block in study.scores(condition):
         blocks.append(block)
         if sum(len(reliable) for _, reliable in blocks) >= runs:
@@ -86,7 +88,7 @@ def _paths(ax: Axes, study: Study, at: Any, bounds: Array, values: Mapping, runs
     outcome, last = stops(scores, reliable, bounds)
     for path, end, stop in zip(log_bf, outcome, last, strict=True):
         ax.plot(x[: stop + 1], path[: stop + 1], color=colours[end], alpha=0.4, linewidth=0.7)
-    for end in np.unique(outcome) if np.isfinite(bounds).any() or not reliable.all() else ():
+    for end in np.unique(outcome) if bounded or not reliable.all() else ():
         ended = np.flatnonzero(outcome == end)
         style = {"color": colours[end], "label": plain(study.outcomes[end])}
         ax.plot(x[last[ended]], log_bf[ended, last[ended]], ".", **style)

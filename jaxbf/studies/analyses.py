@@ -60,8 +60,8 @@ class ByModels:
 
     def _settled(self, pilot: Checked, size: int) -> Checked:
         job, valid = pilot.job, np.flatnonzero(~pilot.invalid)
-        # Stepping one further than a replication's length visits both early and late looks.
-        audited = valid[:: max(1, len(valid) // AUDITED + (self.looks > 1))]
+        # Even steps from the first to the last visit each replication, at ever later looks.
+        audited = np.unique(valid[np.linspace(0, len(valid) - 1, AUDITED).astype(int)])
         searches = job.target.dimension and not isinstance(self._method, Grid | MonteCarlo)
         glance = bool(searches and passes_audit(job.subset(audited)))
         job = replace(job, chunk=max(2, chunk_for(job.target, size)), glance=glance)

@@ -140,7 +140,7 @@ class Experiment:
         return require("cloudpickle", "study").dumps(values)
 
     def __reduce__(self) -> tuple:
-        return _restore, (self._pickled, jax.config.read("jax_enable_x64"))
+        return _restore, (self._pickled, self.settings["precision"] == "float64")
 
 
 @lru_cache(2)

@@ -1,6 +1,6 @@
 """Whether a folder holds this study. Code cannot be compared, so a few rows are computed again."""
 
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 
 import numpy as np
 
@@ -38,19 +38,24 @@ class Identity:
                 raise self._refusal("some of its parts belong to no condition in its manifest")
             if part.digest not in (*self._confirmed, *samples) and self._folder.schema(part):
                 samples[part.digest] = part
-        for digest, part in samples.items():
-            self._recompute(known[digest], part, manifest.models)
-            self._confirmed.add(digest)
-
-    def _recompute(self, condition: Condition, part: Part, models: list[str]) -> None:
-        count = min(part.size, RECOMPUTED)
-        task = self._experiment, condition, part.start, part.start + count
-        where = f" at {condition}" if condition.values else ""
+        futures = {part: self._recompute(known[digest], part) for digest, part in samples.items()}
         try:
-            outcome = self._executor.submit(Experiment.run, *task).result()
-        except Exception as error:
+            for part, future in futures.items():
+                self._compare(known[part.digest], part, future, manifest.models)
+                self._confirmed.add(part.digest)
+        finally:
+            for future in futures.values():
+                future.cancel()
+
+    def _recompute(self, condition: Condition, part: Part) -> Future:
+        stop = min(part.stop, part.start + RECOMPUTED)
+        return self._executor.submit(Experiment.run, self._experiment, condition, part.start, stop)
+
+    def _compare(self, condition: Condition, part: Part, fresh: Future, models: list[str]) -> None:
+        where = f" at {condition}" if condition.values else ""
+        if error := fresh.exception():
             error.add_note(f"This arose in checking the rows of {self._folder.path}{where}.")
-            raise
+        outcome, count = fresh.result(), min(part.size, RECOMPUTED)
         if list(outcome.names) != models:
             raise self._refusal(f"its models are {models}, not {list(outcome.names)}")
         stored = self._folder.read(part)

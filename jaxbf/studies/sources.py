@@ -19,15 +19,13 @@ class Source:
     """The user's generator at one condition. It is traced once, whatever is built on it."""
 
     def __init__(
-        self, generate: Callable, condition: Condition, key: Any, batch: tuple[str, ...]
+        self, generate: Callable, condition: Condition, key: np.ndarray, batch: tuple[str, ...]
     ) -> None:
         self.condition, self.batch = condition, batch
         self._labels: dict[str, str] = {}
 
         def data_set(replication: Array) -> Any:
-            own_key = as_key(key)
-            for word in (*condition.words, replication):
-                own_key = jax.random.fold_in(own_key, word)
+            own_key = jax.random.fold_in(as_key(key ^ condition.words), replication)
             return self._numbers(generate(own_key, **condition.values))
 
         self.data_set = jax.jit(data_set)

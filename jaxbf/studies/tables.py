@@ -90,4 +90,10 @@ class Labels:
 
 def joined(tables: Sequence[Table]) -> Table:
     """One table. A column that only some have is null in the others."""
-    return arrow().concat_tables(tables, promote_options="permissive")
+    try:
+        return arrow().concat_tables(tables, promote_options="permissive")
+    except arrow().ArrowTypeError as error:
+        raise TypeError(
+            f"generate returns a scalar whose type depends on the condition ({error}). Return "
+            "numbers at all conditions, or booleans at all, or text at all."
+        ) from error

@@ -1,0 +1,44 @@
+"""A study on a Dask cluster of worker processes, one of which is killed."""
+
+import os
+import signal
+from collections import Counter
+
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import jaxbf
+from jaxbf.studies.folder import Folder
+from tests.studies.cases import normal_data, null, point
+
+
+def test_a_killed_worker_loses_no_rows(tmp_path, monkeypatch):
+    log, out, models = tmp_path / "traces", tmp_path / "out", [point("one", 1.0), null]
+
+    def generate(key, effect):
+        with open(log, "a") as file:
+            print(os.getpid(), effect, file=file)
+        return normal_data(key, effect=effect)
+
+    def run(**keywords):
+        conditions = {"effect": [0.0, 1.0]}
+        return jaxbf.study(models, generate, conditions=conditions, replications=20_000, **keywords)
+
+    write, killed = Folder.write, []
+
+    def write_then_kill(folder, part, rows):
+        write(folder, part, rows)
+        if len(folder.parts()) == 2:
+            killed.append(int(log.read_text().split()[0]))
+            assert killed[0] in workers
+            os.kill(killed[0], signal.SIGKILL)
+
+    monkeypatch.setattr(Folder, "write", write_then_kill)
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    with LocalCluster(n_workers=2, threads_per_worker=2, **settings) as cluster:
+        workers = [each.pid for each in cluster.workers.values()]
+        with Client(cluster) as client:
+            rows = run(out=out, executor=client.get_executor()).to_pandas()
+    assert killed and set(Counter(log.read_text().splitlines()).values()) == {1}
+    pd.testing.assert_frame_equal(rows, run().to_pandas())
+    assert len(pd.read_parquet(out)) == 40_000
