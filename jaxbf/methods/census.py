@@ -28,6 +28,7 @@ MOST_WORK = 2e10
 MOST_MODES = 384
 SURVEY_WORK = 3e8
 MOST_SURVEYS = 6
+MOST_UNFINISHED = 4
 MOST_SUSPECTS = 2**15
 
 
@@ -72,7 +73,9 @@ class Census(NamedTuple):
     def mixture(self, least_log_mass: float, most: int) -> Mixture:
         """Laplace's Gaussians for the peaks that matter, and for a few unfinished climbs."""
         matters = self.log_mass > least_log_mass
-        chosen = np.flatnonzero(matters & (self.regular | (np.cumsum(~self.regular) <= 4)))[:most]
+        chosen = np.flatnonzero(
+            matters & (self.regular | (np.cumsum(~self.regular) <= MOST_UNFINISHED))
+        )[:most]
         weights = np.exp(self.log_mass[chosen] - self.log_mass[chosen].max(initial=-np.inf))
         return Mixture(weights / weights.sum(), self.modes.x[chosen], self.modes.basis[chosen])
 
@@ -121,8 +124,22 @@ def take_census(job: Job, frame: Frame, starts: Array | None, budget: float) -> 
             census = Census(modes, _count_near(modes, visits), spent)
             lucky = census.unseen_share(log_sum_exp(census.log_mass)) > 1e-3
             if exhausted or not lucky or len(surveys) == MOST_SURVEYS:
-                return census
+                return census._replace(modes=_narrowed(job, frame, modes))
             surveys.append(_Survey(job.reseeded(7, searches), frame, budget / 8))
+
+
+def _narrowed(job: Job, frame: Frame, modes: Summit) -> Summit:
+    """Where a climb did not finish, its basis may be far too wide: shrink it to fit the density."""
+    dimension, scales = job.target.dimension, 0.25 ** np.arange(24)
+    z = np.random.default_rng(0).standard_normal((64, dimension))
+    basis, log_volume = modes.basis.copy(), modes.log_volume.copy()
+    for k in np.flatnonzero(~(modes.converged & modes.curved))[:MOST_UNFINISHED]:
+        around = modes.x[k] + scales[:, None, None] * (z @ basis[k].T)
+        values = log_posterior(job, around.reshape(-1, dimension), frame).reshape(len(scales), -1)
+        scale = scales[np.argmax(np.sort(values)[:, -8] > modes.value[k] - dimension - 3)]
+        basis[k] *= scale
+        log_volume[k] += dimension * np.log(scale)
+    return modes._replace(basis=basis, log_volume=log_volume)
 
 
 def _count_near(modes: Summit, groups: list[Array]) -> Array:

@@ -126,7 +126,7 @@ class Target:
             ) from error
         inner = charts.innermost(chart)
         if isinstance(inner, charts.LocationScale):
-            if inner is chart and not is_traced(inner.scale) and not np.any(inner.scale):
+            if inner is chart and not is_traced(inner.scale) and not np.asarray(inner.scale).any():
                 self.collapsed.add(name)
                 chart, size = self._chart(name, prior), 0
             elif dependent:

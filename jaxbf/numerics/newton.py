@@ -76,10 +76,8 @@ def climb(
         converged = new_slope @ new_slope < tolerance + noise
         curved = curvatures.min() > MOST_GROWTH**-2
         # The Hessian is accurate only if the basis that it was taken in was about right.
-        settled = (
-            curved & (scales.min() > 0.1)
-            | (new_slope @ new_slope < tolerance**2) & ~first & ~curved
-        )
+        flat = (new_slope @ new_slope < tolerance**2) & ~first
+        settled = (curved | flat) & (scales.min() > 0.1)
         there = Summit(
             x,
             values[0],
