@@ -27,7 +27,7 @@ class Pace:
 
     def wants_more(self, in_flight: int) -> bool:
         """An executor does not say how many workers it has, so stay ahead of those seen so far."""
-        room = SPARE_TASKS + 2 * len(self._workers) if self._shared else 2
+        room = SPARE_TASKS + 2 * len(self._workers) if self._shared else 3
         return bool(self._work) and in_flight < room
 
     def take(self) -> Part:

@@ -71,8 +71,8 @@ def study(
     with ExitStack() as stack:
         shared = executor is not None
         if executor is None:
-            # One thread, which uses every core, computes a part while this one stores the last.
-            executor = ThreadPoolExecutor(1, "jaxbf-study")
+            # Each task uses every core, but a second fills those that hard data sets leave idle.
+            executor = ThreadPoolExecutor(2, "jaxbf-study")
             stack.callback(executor.shutdown, wait=False)
         run = _Run(experiment, cells, executor, shared)
         result = run.in_memory() if out is None else run.into(Folder(out))

@@ -1,0 +1,180 @@
+"""Bayes factors per second in simulation studies, at the default method with its diagnostics."""
+
+import itertools
+import os
+import time
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import jaxbf
+from benchmarks.conftest import best_seconds
+from benchmarks.study_baselines import BASELINES, log_factors, quadrature
+from jaxbf.execution.programs import on_cpu
+from jaxbf.execution.workers import worker_count
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxbf.UnreliableWarning")
+
+# Enough for a few seconds' work on any machine.
+MANY = 2**14 * worker_count() if on_cpu() else 2**22
+FEW = 8 * worker_count() if on_cpu() else 2**10
+
+slope = jaxbf.Model(
+    prior={"a": dist.Normal(0, 2.5), "b": dist.Normal(0, 2.5)},
+    likelihood=lambda p, d: {"y": dist.Bernoulli(logits=p["a"] + p["b"] * d["x"])},
+    name="slope",
+)
+YARDSTICK = [slope, slope.fix(b=0.0)]
+
+
+def logistic_data(key):
+    x_key, y_key = jax.random.split(key)
+    x = jax.random.normal(x_key, (50,))
+    return {"x": x, "y": jax.random.bernoulli(y_key, jax.nn.sigmoid(0.5 * x))}
+
+
+def batch_of(generate, count):
+    keys = jax.random.split(jax.random.key(1), count)
+    return jax.tree.map(np.asarray, jax.jit(jax.vmap(generate))(keys))
+
+
+def microseconds_each(function, count):
+    return 1e6 * best_seconds(function, 1) / count
+
+
+@cache
+def bare_microseconds():
+    data = batch_of(logistic_data, MANY)
+    return microseconds_each(lambda: jaxbf.bayes_factor(*YARDSTICK, data, batch=["x", "y"]), MANY)
+
+
+def test_yardstick(benchmark, report):
+    """The rivals are timed as they are, even where their error is above 0.01."""
+    data = batch_of(logistic_data, MANY // 8)
+    few = {name: value[:FEW] for name, value in data.items()}
+    truth, rivals = log_factors(quadrature)(few), {}
+
+    def error(log_bf):
+        return np.sqrt(np.mean((log_bf[:FEW] - truth) ** 2))
+
+    for name, log_evidence in BASELINES.items():
+        run = partial(log_factors(log_evidence), few)
+        rmse, start = error(run()), time.perf_counter()
+        run()
+        rivals[f"{name} (RMSE {rmse:.3f})"] = 1e6 * (time.perf_counter() - start) / FEW
+        assert rmse < 0.15
+    ours = benchmark.pedantic(lambda: jaxbf.bayes_factor(*YARDSTICK, data, batch=["x", "y"]))
+    assert error(ours.log_bf) <= 0.01 and ours.reliable.mean() > 0.999
+    label = f"logistic, 50 rows (RMSE {error(ours.log_bf):.3f})"
+    report("Studies: µs per Bayes factor", label, bare_microseconds(), rivals)
+
+
+def test_study_with_a_folder(benchmark, report, tmp_path):
+    """Generation, its compilation and storage are all on the clock."""
+    folders, count = (tmp_path / str(index) for index in itertools.count()), 3 * MANY
+
+    def run(replications=count):
+        return jaxbf.study(YARDSTICK, logistic_data, replications=replications, out=next(folders))
+
+    run(MANY // 8)
+    benchmark.pedantic(run)
+    ours, bare = 1e6 * benchmark.stats["min"] / count, bare_microseconds()
+    report("Studies: µs per stored Bayes factor", "study(out=...)", ours, {"bare batch": bare})
+
+
+@pytest.mark.skipif(not on_cpu() or worker_count() < 2, reason="needs two cores")
+def test_two_dask_workers(benchmark, report):
+    """Each worker is pinned to a core, and has compiled before the clock starts."""
+    from distributed import Client, LocalCluster
+
+    count = 40_000
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+        workers = list(client.nthreads())
+        for worker, core in zip(workers, sorted(os.sched_getaffinity(0)), strict=False):
+            client.run(pin, core, workers=[worker])
+
+        def run(workers):
+            executor = client.get_executor(workers=workers)
+            return jaxbf.study(YARDSTICK, logistic_data, replications=count, executor=executor)
+
+        run(workers)
+        start = time.perf_counter()
+        run(workers[:1])
+        seconds = time.perf_counter() - start
+        benchmark.pedantic(run, (workers,))
+    ours, one = 1e6 * benchmark.stats["min"] / count, 1e6 * seconds / count
+    report("Studies: µs per Bayes factor on Dask", "two workers", ours, {"one worker": one})
+
+
+def pin(core):
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), {core})
+
+
+def nonlinear():
+    def decay(name, curve):
+        prior = {"a": dist.Uniform(0, 1), "b": dist.Uniform(0, 1.5)}
+        return jaxbf.Model(prior, lambda p, d: {"y": dist.Binomial(100, curve(**p))}, name=name)
+
+    t = np.array([1.0, 3, 6, 9, 12, 18])
+    models = decay("exp", lambda a, b: a * jnp.exp(-b * t)), decay("power", lambda a, b: a * t**-b)
+    return models, lambda key: {"y": jax.random.binomial(key, 100, 0.8 * t**-0.5)}
+
+
+def regression():
+    model = jaxbf.Model(
+        {"a": dist.Normal(), "b": dist.Normal().expand([8]), "s": dist.HalfNormal(2)},
+        lambda p, d: {"y": dist.Normal(p["a"] + d["x"] @ p["b"], p["s"])},
+    )
+
+    def generate(key):
+        noise = jax.random.normal(key, (100, 9))
+        return {"x": noise[:, 1:], "y": noise[:, 0] + 0.3 * noise[:, 1]}
+
+    return (model, model.fix(b=0.0)), generate
+
+
+def hierarchy():
+    prior = {"mu": dist.Normal(0, 2), "tau": dist.HalfNormal(1)}
+    prior["theta"] = lambda p, d: dist.Normal(p["mu"], p["tau"]).expand([6])
+    model = jaxbf.Model(prior, lambda p, d: {"y": dist.Normal(p["theta"], 0.5)})
+    return (model, model.fix(tau=0.0)), lambda key: {"y": 0.7 * jax.random.normal(key, (6,))}
+
+
+@pytest.mark.parametrize(("case", "share"), [(nonlinear, 16), (regression, 128), (hierarchy, 200)])
+def test_other_models(benchmark, report, case, share):
+    (models, generate), count = case(), MANY // share
+    data = batch_of(generate, count)
+    run = partial(jaxbf.bayes_factor, *models, data, batch=list(data))
+    assert benchmark.pedantic(run, warmup_rounds=1).reliable.mean() > 0.95
+    ours = 1e6 * benchmark.stats["min"] / count
+    group = "Studies: µs per Bayes factor, other models"
+    report(group, case.__name__, ours, {"yardstick": bare_microseconds()})
+
+
+def test_sequential_t_tests(benchmark, report):
+    """10,000 runs at each of three effects, looking after every pair; compilation included."""
+    sizes = np.arange(20, 301)
+
+    def generate(key, effect):
+        return jax.random.normal(key, (2, 300)) + np.array([[effect], [0]])
+
+    def t_tests(groups):
+        means = groups.cumsum(1)[:, sizes - 1] / sizes
+        squares = (groups**2).cumsum(1)[:, sizes - 1] - sizes * means**2
+        t = (means[0] - means[1]) / jnp.sqrt(squares.sum(0) / (sizes - 1) / sizes)
+        return jaxbf.default.ttest_from_stats(t, sizes, sizes)
+
+    def run():
+        conditions = {"effect": [0.0, 0.2, 0.5]}
+        runs = jaxbf.study(t_tests, generate, conditions=conditions, replications=10_000)
+        return runs.design_analysis((1 / 6, 30), at=sizes)
+
+    assert benchmark.pedantic(run).query("outcome == 'unreliable'")["count"].sum() == 0
+    label = "8.4 million t tests"
+    report("Studies: seconds for a sequential design", label, benchmark.stats["min"], {"aim": 60})
