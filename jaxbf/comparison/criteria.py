@@ -15,11 +15,13 @@ from jaxbf.methods.posterior import place_draws
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.points import REPLICATES
+from jaxbf.numerics.tally import WIDENING
 from jaxbf.results.routes import Criteria, Deviance
 from jaxbf.results.status import Status
 
 DRAWS = 16_000
-GROUPS = 32
+GROUPS = REPLICATES
 
 
 def dic(
@@ -90,8 +92,7 @@ def _deviance(checked: Checked, method: Method, draws: int) -> Deviance:
         mean = -2 * _jackknife(log_likelihood)
         at_mean = -2 * job.run(_log_likelihood_at, centres) if centres else mean
         values, effective = 2 * mean - at_mean, (mean - at_mean)[:, 0]
-        # Resampled draws are worth a little less than independent ones.
-        error = np.sqrt((GROUPS - 1) * values[:, 1:].var(1) * (1.25 if given is None else 1))
+        error = WIDENING * np.sqrt((GROUPS - 1) * values[:, 1:].var(1))
         sensible = np.isfinite(values[:, 0]) & (effective > -0.01 - 4 * error)
     value, effective, error, sensible = checked.shaped((values[:, 0], effective, error, sensible))
     status = np.maximum(evidence.status, np.where(sensible, Status.OK, Status.UNRELIABLE))

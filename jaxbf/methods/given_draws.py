@@ -38,7 +38,7 @@ def _locate(job: Job, draws: Arrays) -> tuple[Array, str]:
     jitter = generator.random((np.prod(shape), job.target.dimension * any(job.target.integers)))
     x, allowed = map_batch(lambda part: run_one(job, _coordinates, *part), (flat, jitter), CHUNK)
     x = x.reshape(*shape, -1)
-    for name, flags in ((name, allowed[name]) for name in draws):
+    for name, flags in ((name, allowed[name]) for name in job.target.free):
         if not flags.all():
             return x, (
                 f"{np.sum(~flags):,} draws of {name!r}, such as {flat[name][flags.argmin()]}, are "

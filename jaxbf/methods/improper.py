@@ -37,7 +37,7 @@ def require_shared(jobs: Sequence[Job]) -> None:
     found = [job.run(_prior_at_probes, together=None) for job in jobs]
     for name in () if is_traced(found) else names:
         first, *others = (each[name] for each in found)
-        if not np.isfinite(first[..., -1]).any():
+        if not np.isfinite(first).all(-1).any():
             raise ValueError(
                 f"The improper prior of {name!r} has no finite density. Write a flat prior as "
                 "dist.ImproperUniform(constraints.real, (), ()), or give it a proper prior."

@@ -1,6 +1,6 @@
 """What Markov chains are worth. Values are shaped (chains, draws, ...).
 
-The formulas are those of Vehtari et al. (2021), arXiv:1903.08008.
+The formulas are those of Vehtari et al. (2021).
 """
 
 import numpy as np

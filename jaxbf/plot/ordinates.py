@@ -60,13 +60,15 @@ def savage_dickey(
     (prior,) = ax.plot(
         values, run_one(full.job, _prior_curve, values, name=name), "--", label="prior"
     )
-    posterior = ax.stairs(heights, edges, color="C1", linewidth=1.5, label="posterior")
+    posterior = ax.stairs(
+        heights, edges, color="C1", linewidth=1.5, baseline=None, label="posterior"
+    )
     marks = np.exp([result.log_prior_density, result.log_posterior_density])
     colours = [prior.get_color(), posterior.get_edgecolor()]
     ax.axvline(at, color="0.7", linewidth=0.8, zorder=0)
     ax.scatter([at, at], marks, c=colours, edgecolors="k", zorder=3, clip_on=False)
     factor = formatting.from_log(result.log_bf, result.standard_error)
-    correction = f", with a correction of {np.exp(result.log_correction):.3g}"
+    correction = f"\nwith a correction of {np.exp(result.log_correction):.3g}"
     title = f"Bayes factor against {name} = {at:g}: {factor}"
     title += correction * bool(result.log_correction) + " (not reliable)" * (not result.reliable)
     ax.set(xlabel=plain(name), ylabel="density", ylim=(0, None))

@@ -1,5 +1,6 @@
 """The product space, information criteria, and averaging over models."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -101,14 +102,12 @@ def test_the_table_of_criteria():
 
 
 def test_a_model_averaged_meta_analysis():
-    """Given tau, the effects and their mean integrate in closed form."""
+    """Given tau, the mean effect integrates in closed form."""
     y, errors = np.array([0.55, 0.1, 0.42, -0.15, 0.3]), np.array([0.2, 0.15, 0.25, 0.2, 0.1])
-    prior = {
-        "mu": dist.Normal(0, 0.5),
-        "tau": dist.HalfNormal(0.3),
-        "theta": lambda p, d: dist.Normal(p["mu"], p["tau"]).expand([5]),
-    }
-    random = Model(prior, lambda p, d: {"y": dist.Normal(p["theta"], d["errors"])})
+    random = Model(
+        {"mu": dist.Normal(0, 0.5), "tau": dist.HalfNormal(0.3)},
+        lambda p, d: {"y": dist.Normal(p["mu"], jnp.hypot(d["errors"], p["tau"]))},
+    )
     models = [random, random.fix(tau=0.0), random.fix(mu=0.0), random.fix(mu=0.0, tau=0.0)]
 
     def given(tau, mean_variance):
