@@ -118,6 +118,7 @@ def _arrange_data(source: Source, survey: Recording) -> tuple[dict[str, Array], 
             if np.array_equal(given, data[site], equal_nan=True):
                 data[site], origins[site], entry_of[argument] = given.copy(), set(), site
     needed = {*Part(survey, sites._replace(observations={})).entries, *entry_of}
+    # A site that is computed from one needed argument needs its others too.
     while more := {a for each in origins.values() if each & needed for a in each} - needed:
         needed |= more
     observed = tuple(site for site in origins if not origins[site] & needed)

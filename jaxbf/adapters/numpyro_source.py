@@ -113,7 +113,7 @@ class NumPyroSource:
                 sites.factors[name] = distribution.log_prob(site["value"])
             elif is_improper(distribution):
                 raise ValueError(
-                    f"The observed site {name!r} has an improper distribution. Give it a proper one."
+                    f"The observed site {name!r} has an improper density. Give it a proper one."
                 )
             else:
                 sites.likelihoods[name], sites.observations[name] = distribution, site["value"]

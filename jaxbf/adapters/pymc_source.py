@@ -20,7 +20,7 @@ from jaxbf.adapters import pymc_covariance as covariance
 from jaxbf.adapters import pymc_supports as supports
 from jaxbf.adapters.density import Density
 from jaxbf.adapters.pymc_families import Recipe, counterpart, family, sampler
-from jaxbf.adapters.pytensor_graphs import Compiled, substitute
+from jaxbf.adapters.pytensor_graphs import Compiled, substitute, with_folded_arguments
 from jaxbf.adapters.source import Sites
 from jaxbf.model.data import as_array
 from jaxbf.model.model import Arrays
@@ -50,17 +50,18 @@ class PyMCSource:
         shapes |= {name: value.shape for name, value in self.arguments.items()}
         for variable in model.observed_RVs:
             shapes[variable.name] = model.rvs_to_values[variable].eval(mode="FAST_COMPILE").shape
+        # Known shapes let PyTensor work out every size, which JAX needs before it runs.
         self.inputs = {
             each.name: pt.tensor(
                 each.name, dtype=each.dtype, shape=[int(n) for n in shapes[each.name]]
             )
             for each in (*model.basic_RVs, *containers)
         }
+        self._layout = {each.name: _layout(self.inputs[each.name]) for each in model.free_RVs}
         self._translations: dict[frozenset[str], _Translation] = {}
 
     def parameters(self, arguments: Arrays) -> dict[str, jax.ShapeDtypeStruct]:
-        free = (self.inputs[variable.name] for variable in self.model.free_RVs)
-        return {each.name: _layout(each) for each in free}
+        return self._layout
 
     def run(self, values: Arrays, arguments: Arrays) -> Sites:
         given = {self.inputs[name]: value for name, value in {**values, **arguments}.items()}
@@ -155,7 +156,7 @@ class _Translation:
     ) -> Callable[[Values], Distribution]:
         name, own, shape = variable.name, self.inputs[variable.name], self._shape(variable)
         others = {old: new for old, new in self.replacements.items() if old is not variable}
-        terms = logp(substitute([variable], others)[0], own)
+        terms = logp(with_folded_arguments(*substitute([variable], others)), own)
         compiled, event_dim = self._compile([terms]), own.ndim - terms.ndim
         parents = [each for each in compiled.inputs if each is not own]
         support_at, sampler_at = self._follow(support), self._follow(sampler(variable))

@@ -10,7 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytensor.scalar as scalars
-from jax.scipy.special import erfc, log_ndtr
+import pytensor.tensor as pt
+from jax.scipy.special import erfcx
+from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import constant_fold
 from pytensor.compile.mode import JAX
 from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, clone_replace, graph_inputs
 from pytensor.link.utils import fgraph_to_python
@@ -55,19 +58,38 @@ def substitute(outputs: Sequence[Variable], new: Mapping[Variable, Variable]) ->
     return clone_replace(list(outputs), found)
 
 
+def with_folded_arguments(variable: Variable) -> Variable:
+    """The same draw, with its constant arguments computed.
+
+    PyMC spots an infinite limit only as a bare constant, and otherwise has NaN gradients there.
+    """
+
+    def folded(graph: Variable) -> Variable:
+        if graph.owner and all(map(_is_constant_step, ancestors([graph]))):
+            return pt.constant(constant_fold([graph])[0], dtype=graph.dtype)
+        return graph
+
+    node = variable.owner.clone_with_new_inputs([folded(each) for each in variable.owner.inputs])
+    return node.outputs[variable.index]
+
+
+def _is_constant_step(variable: Variable) -> bool:
+    if variable.owner is None:
+        return isinstance(variable, Constant)
+    return not isinstance(variable.owner.op, MeasurableOp)  # A DiracDelta must stay a distribution.
+
+
 def _as_type_of(variable: Variable, value: Array) -> Array:
     return jnp.asarray(value, jax.dtypes.canonicalize_dtype(variable.dtype))
 
 
 def _erfcx(x: Array) -> Array:
-    """exp(x²) erfc(x), which PyMC's normal tails use and PyTensor has only through TensorFlow."""
-    low, high = jnp.clip(x, -26, 20), jnp.maximum(x, 20)
-    far = 2 * jnp.exp(high**2 + log_ndtr(-np.sqrt(2) * high))
-    return jnp.where(x < 20, jnp.exp(low**2) * erfc(low), far)
+    """PyMC's normal tails use it. Where it overflows, in their unused branch, its slope is 0."""
+    return jnp.where(x < -26, np.inf, erfcx(jnp.maximum(x, -26)))
 
 
 _SCALAR_OPS: dict[type, Callable[[Array], Array]] = {
-    scalars.Erfcx: _erfcx,
+    scalars.Erfcx: _erfcx,  # PyTensor's own needs TensorFlow Probability.
     # The next two are in the forms that jaxbf's compiler can simplify.
     scalars.Sigmoid: jax.nn.sigmoid,
     scalars.Softplus: jax.nn.softplus,

@@ -235,6 +235,25 @@ def test_potential_counts_as_likelihood_and_the_result_says_so():
     assert "potential penalty counted as likelihood" in str(result)
 
 
+@pytest.mark.parametrize("limits", [(-1, np.inf), (-np.inf, 2), (-1, 2)])
+def test_truncated_likelihood_and_its_slope_on_both_sides_of_the_limits(limits):
+    with pm.Model() as original:
+        pm.TruncatedNormal("y", pm.Normal("mean"), 1, lower=limits[0], upper=limits[1], observed=Y)
+    model, data = jaxbf.from_pymc(original)
+
+    def exact(mean):
+        return stats.truncnorm.logpdf(Y[:, None], limits[0] - mean, limits[1] - mean, mean).sum(0)
+
+    def converted(mean):
+        return model.likelihood({"mean": mean}, data)["y"].log_prob(Y).sum()
+
+    means = np.array([-50.0, -4, 0.5, 5, 50])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(converted)))(means)
+    np.testing.assert_allclose(values, exact(means), rtol=1e-6)
+    differences = (exact(means + 1e-4) - exact(means - 1e-4)) / 2e-4
+    np.testing.assert_allclose(slopes[1:4], differences[1:4], rtol=1e-5)
+
+
 def test_normal_tails_are_accurate():
     with pm.Model() as original:
         pm.Potential("tail", pm.logcdf(pm.Normal.dist(), pm.Normal("z")))
