@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from jaxbf.adapters.density import Density
-from jaxbf.adapters.recording import Part, Recording, with_numpy_constants
+from jaxbf.adapters.recording import Part, Recording
 from jaxbf.adapters.source import Sites, Source
 from jaxbf.model.data import Data, as_array
 from jaxbf.model.distributions import element_support, limits
@@ -188,9 +188,7 @@ class Functions:
 
     def prior(self, name: str, p: Arrays, d: Arrays) -> Distribution:
         part = self._run("prior", d).priors[name]
-        if name in part.parameters:
-            return _sequence_prior(name, part, p, d)
-        return with_numpy_constants(part(p, d))
+        return _sequence_prior(name, part, p, d) if name in part.parameters else part(p, d)
 
     def likelihood(self, p: Arrays, d: Arrays) -> Mapping[str, Distribution]:
         return self._run("likelihood", d).likelihood(p, d).likelihoods

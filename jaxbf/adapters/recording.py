@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.distributions import Distribution
@@ -19,7 +18,7 @@ from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
 
 from jaxbf.model.model import Arrays
-from jaxbf.numerics.arrays import Array, is_traced
+from jaxbf.numerics.arrays import Array
 
 Layout = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -84,11 +83,6 @@ def _slots(template: Any) -> list[Slot]:
     found: list[Slot] = []
     _replace(template, Slot, found.append)
     return found
-
-
-def with_numpy_constants(value: Any) -> Any:
-    """A copy whose known arrays are NumPy's, which unlike JAX's can be tested while tracing."""
-    return _replace(value, jax.Array, lambda a: a if is_traced(a) else np.asarray(a))
 
 
 def _kept(layout: Layout, used: list[bool]) -> Layout:
