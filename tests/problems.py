@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.nn import logsumexp as jax_logsumexp
+from jax.scipy.special import gammaln as jax_gammaln
 from scipy import stats
 from scipy.special import betaln, gammaln, logsumexp, multigammaln
 
@@ -141,6 +142,34 @@ def simplex(concentration, counts):
 
 problem(partial(simplex, 0.3, [9, 0, 2, 0]), name="simplex")
 problem(partial(simplex, 0.05, [0, 30, 0, 0, 1, 0, 0, 7]), name="sparse_simplex")
+
+
+def overdispersed(by_hand):
+    """Far out along the prior's tail, log-gamma terms cancel and leave only rounding."""
+    y = np.random.default_rng(10).binomial(30, np.random.default_rng(11).beta(6, 14, 60))
+
+    def terms(gammaln, mean, size):
+        a, b = mean * size, (1 - mean) * size
+        rising = gammaln(a + y) - gammaln(a) + gammaln(b + 30 - y) - gammaln(b)
+        return rising - gammaln(size + 30) + gammaln(size) - betaln(y + 1, 31 - y) - np.log(31)
+
+    def likelihood(p, d):
+        return {"y": dist.BetaBinomial(p["mean"] * p["size"], (1 - p["mean"]) * p["size"], 30)}
+
+    prior = {"mean": dist.Uniform(), "size": dist.HalfCauchy(1)}
+    model = (
+        Model(prior, log_likelihood=lambda p, d: terms(jax_gammaln, **p))
+        if by_hand
+        else Model(prior, likelihood)
+    )
+    (mean, mean_step), (log_size, step) = midpoints(0.1, 0.6, 100), midpoints(0, 18, 180)
+    fit = terms(gammaln, mean[:, None, None], np.exp(log_size)[:, None]).sum(-1)
+    truth = logsumexp(fit + stats.halfcauchy.logpdf(np.exp(log_size)) + log_size)
+    return Problem(model, {"y": y}, truth + mean_step + step)
+
+
+problem(partial(overdispersed, False), name="beta_binomial")
+problem(partial(overdispersed, True), name="beta_binomial_by_hand")
 
 
 # Hierarchies

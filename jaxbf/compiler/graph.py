@@ -38,6 +38,8 @@ class Node:
     """If each row needs only the same row of some inputs and the whole of the others: which."""
     work: int = 0
     """Rough arithmetic operations per draw, where that is more than one per element."""
+    inner: frozenset[str] = frozenset()
+    """The names of the operations that a loop does."""
     order: int = field(default_factory=count().__next__)
 
     @property
@@ -154,6 +156,11 @@ def ancestors(values: Iterable[Value], inputs: Callable = lambda node: node.inpu
             found.add(node)
             waiting.extend(inputs(node))
     return sorted(found, key=lambda node: node.order)
+
+
+def operations(values: Iterable[Value]) -> set[str]:
+    """The names of all the operations behind these values."""
+    return {name for node in ancestors(values) for name in (node.name, *node.inner)}
 
 
 def in_precision(array: Any, dtype: Any) -> Any:

@@ -120,6 +120,12 @@ def power(base: Value, exponent: Value) -> Value:
     return pointwise("pow", finish, base, exponent, exp(mul(exponent, log(size))))
 
 
+def log_gamma(x: Value) -> Value:
+    """NaN for huge arguments. Such terms come in pairs that cancel, and what is left of them is
+    rounding, which could pass for a very high likelihood."""
+    return pointwise("lgamma", lambda a: jnp.where(a > 1e13, np.nan, lax.lgamma(a)), x)
+
+
 def compare(name: str, a: Value, b: Value) -> Value:
     """A comparison, which is dropped if it checks a range that the function guarantees."""
     below_zero = name == "lt" and is_op(a, "exp", "logistic") and is_number(b, 0)
@@ -151,6 +157,7 @@ FLOAT_RULES: dict[str, Callable[..., Value]] = {
     "log": log,
     "log1p": log1p,
     "pow": power,
+    "lgamma": log_gamma,
     "lt": partial(compare, "lt"),
     "gt": partial(compare, "gt"),
 }

@@ -79,7 +79,15 @@ def sum_rows(elements: Value, fractions: Sequence[tuple[Value, Value]], shape: S
         return _over_blocks(sum_block, rows, block, jnp.zeros(lanes, dtype))
 
     work = sum(max(node.size, node.work) for node in local) + math.prod(shape)
-    return Node("sum_rows", apply, tuple(outside.values()), (), elements.dtype, work=work)
+    return Node(
+        "sum_rows",
+        apply,
+        tuple(outside.values()),
+        (),
+        elements.dtype,
+        work=work,
+        inner=frozenset(node.name for node in local),
+    )
 
 
 def _over_blocks(sum_block: Callable, rows: int, block: int, zero: Array) -> Array:

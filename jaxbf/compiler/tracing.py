@@ -68,6 +68,10 @@ class Vectorised:
         """The most elements that one value holds for each draw."""
         return max([1, *(node.size for node in graph.ancestors(self._outputs))])
 
+    def uses(self, operation: str) -> bool:
+        """Whether an operation of this name is done for each draw."""
+        return operation in graph.operations(self._outputs)
+
     def __call__(self, *arguments: Any) -> Any:
         arrays = jax.tree.leaves(arguments)
         dtype = next((a.dtype for a in arrays if is_float(a.dtype)), jnp.result_type(float))

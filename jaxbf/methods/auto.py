@@ -27,6 +27,7 @@ from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, log_sum_exp
+from jaxbf.numerics.linear import inverse
 from jaxbf.results.status import Finding
 
 LEAST_EFFICIENCY = 0.1
@@ -93,7 +94,8 @@ class Auto(Method):
             own_starts = None if starts is None else starts[index]
             spent = int(estimate.n_evaluations[index])
             rung = Thorough(single, select(peak.frame, index), finish, spent, own_starts)
-            found = rung.estimate()
+            with np.errstate(all="ignore"):
+                found = rung.estimate()
             return found or select(estimate, [index])._replace(n_evaluations=np.array([rung.spent]))
 
         tasks = list(zip(hard, job.subset(hard).singly(), strict=True))
@@ -113,7 +115,7 @@ _DOUBTS = [Finding.NO_MODE, Finding.SEVERAL_MODES]
 def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
     """Count against one data set's peak the mass of any other modes above the starts."""
     found = climb_from(job, peak.frame, convert(job, starts, job.target.no_frame(), peak.frame))
-    elsewhere = (np.linalg.solve(peak.mode.basis, (found.x - peak.mode.x).T) ** 2).sum(0) > 1
+    elsewhere = ((inverse(peak.mode.basis) @ (found.x - peak.mode.x).T) ** 2).sum(0) > 1
     with np.errstate(invalid="ignore", over="ignore"):
         share = np.exp(
             log_sum_exp(laplace_log_mass(found)[elsewhere]) - laplace_log_mass(peak.mode)
@@ -136,7 +138,7 @@ def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
 
 def _pilot_draws(target: Target) -> int:
     """For one data set, a generous run costs little more than the call itself."""
-    return 2 ** int(np.clip(np.log2(2e7 / target.cost[0]), 12, 14))
+    return 2 ** int(np.clip(np.log2(2e7 / target.cost.work), 12, 14))
 
 
 def _points(target: Target, start: Arrays) -> list[Arrays]:

@@ -23,7 +23,7 @@ from jaxbf.results.status import Finding
 CPU_LANES, GPU_LANES = 2**10, 2**24
 CPU_TASK_WORK, GPU_TASK_WORK = 4e8, 1e12
 """Operations in one task: enough to hide its overhead, few enough to share out and interrupt."""
-NEAR_IN_LOG_DENSITY = 30.0
+NEAR_IN_LOG_DENSITY = 20.0
 MOST_ROUNDING = 0.02
 
 
@@ -51,7 +51,7 @@ class Average:
     @property
     def lanes(self) -> int:
         """Points per block: a CPU's should stay in cache, and a GPU's must fill the device."""
-        _, width = self.job.target.cost
+        width = self.job.target.cost.width
         room = min(CPU_LANES, 2**21 // width) if on_cpu() else 2**27 // (width * self.job.chunk)
         most = min(room, self.most_lanes, GPU_LANES // self.job.chunk)
         return max(REPLICATES, 2 ** most.bit_length() // 2)
@@ -79,7 +79,7 @@ class Average:
 
     def _task_edges(self, start: int, stop: int) -> list[int]:
         workers, job = worker_count(), self.job
-        work = (stop - start) * (job.target.cost[0] + 20) * min(job.size, job.chunk)
+        work = (stop - start) * (job.target.cost.work + 20) * min(job.size, job.chunk)
         share = work / (CPU_TASK_WORK if on_cpu() else GPU_TASK_WORK)
         if tracing() or share < 0.01 or (job.size >= 4 * workers * job.chunk and share < 20):
             return [start, stop]

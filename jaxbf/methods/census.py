@@ -72,7 +72,8 @@ class Census(NamedTuple):
 
     def mixture(self, least_log_mass: float, most: int) -> Mixture:
         """Laplace's Gaussians for the peaks that matter, and for a few unfinished climbs."""
-        matters = self.log_mass > least_log_mass
+        invertible = np.isfinite(np.linalg.slogdet(self.modes.basis)[1])
+        matters = (self.log_mass > least_log_mass) & invertible
         chosen = np.flatnonzero(
             matters & (self.regular | (np.cumsum(~self.regular) <= MOST_UNFINISHED))
         )[:most]
@@ -161,7 +162,7 @@ class _Survey:
 
     def __init__(self, job: Job, frame: Frame, budget: float) -> None:
         self.job, self.frame, target = job, frame, job.target
-        affordable = min(SURVEY_WORK / (target.cost[0] + 100 * target.dimension), budget)
+        affordable = min(SURVEY_WORK / (target.cost.work + 100 * target.dimension), budget)
         blocks = int(np.clip(affordable / BLOCK, 1, 64))
 
         def block(number: int) -> tuple[Array, Array]:

@@ -62,7 +62,7 @@ def survey(
     x = jnp.where(np.isnan(stretch), (x - centre) / spread, centre + stretch * (x - centre))
     x = stored(x + pull * (towards[:, None] - x))
     densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
-    return Survey(x, *in_blocks(densities, x, target.cost[1]), jnp.minimum(spread[:, 0], 2))
+    return Survey(x, *in_blocks(densities, x, target.cost.width), jnp.minimum(spread[:, 0], 2))
 
 
 def climbs(
@@ -91,7 +91,15 @@ def climbs(
         return climb(objective, start, jnp.diag(spread), jnp.log(spread).sum(), steps)
 
     each = starts, prior_weights
-    return jax.vmap(ascend)(each) if abreast else lax.map(ascend, each)
+    ends = jax.vmap(ascend)(each) if abreast else lax.map(ascend, each)
+    if target.cost.may_cancel:
+        # The model as written can climb into rounding noise, which the compiled form marks.
+        checked = Vectorised(
+            lambda x: parts(target, x, data, frame)[1] + target.place(x, data, frame)[1],
+            target.origin,
+        )(ends.x.T)
+        ends = ends._replace(value=jnp.where(jnp.isnan(checked), -np.inf, ends.value))
+    return ends
 
 
 def reframe(

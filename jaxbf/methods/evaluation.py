@@ -52,10 +52,10 @@ def _evaluate(target: Target, data: Arrays, _seed: Array, flat: Arrays, plain: b
     if not flat:
         return at({})[None]
     if plain:
-        return jax.lax.map(at, flat, batch_size=max(1, 2**22 // target.cost[0]))
+        return jax.lax.map(at, flat, batch_size=max(1, 2**22 // target.cost.work))
     columns = [value.astype(float).reshape(len(value), -1) for value in flat.values()]
     edges, joined = np.cumsum([each.shape[1] for each in columns]), jnp.hstack(columns)
     fast = Vectorised(
         lambda x: at(dict(zip(flat, jnp.split(x, edges[:-1]), strict=True))), joined[0]
     )
-    return in_blocks(fast, joined.T, target.cost[1])
+    return in_blocks(fast, joined.T, target.cost.width)

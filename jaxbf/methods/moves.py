@@ -43,7 +43,7 @@ def prior_draws(target: Target, data: Arrays, seed: Array, count: int) -> tuple[
 
 def densities(target: Target, data: Arrays, _seed: Array, x: Array, frame: Frame) -> tuple:
     """The log prior and the log likelihood of each particle."""
-    return in_blocks(target.vectorised(data, frame), x.T, target.cost[1])
+    return in_blocks(target.vectorised(data, frame), x.T, target.cost.width)
 
 
 def convert(target: Target, data: Arrays, _seed: Array, x: Array, old: Frame, new: Frame) -> Array:
@@ -90,7 +90,7 @@ def evolve(
         change = jnp.where(partial & (choice > 1.3 / dimension), 0, factor * difference)
         # Step 0 only evaluates the particles, so that the density is compiled once.
         proposal = stored(x + jnp.where(index > 0, change, 0))
-        log_prior, proposed_likelihood = in_blocks(log_densities, proposal, target.cost[1])
+        log_prior, proposed_likelihood = in_blocks(log_densities, proposal, target.cost.width)
         proposed = _tempered(log_prior, proposed_likelihood, beta)
         accept = stored((special.log(threshold) < proposed - value) | (index == 0))
         return (

@@ -18,6 +18,7 @@ from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
+from jaxbf.numerics.linear import inverse
 from jaxbf.numerics.newton import Summit
 from jaxbf.results.status import Finding, first_finding
 
@@ -38,7 +39,7 @@ class Effort(NamedTuple):
     @staticmethod
     def full(target: Target) -> "Effort":
         """As much as the model's cost allows in a few milliseconds, and never very little."""
-        points = min(max(2 ** round(math.log2(6e6 / (target.cost[0] + 50))), 256), 32768)
+        points = min(max(2 ** round(math.log2(6e6 / (target.cost.work + 50))), 256), 32768)
         step = _step_cost(target)
         return Effort(points, 16 if step < 3e4 else 8 if step < 3e6 else 4, 60)
 
@@ -93,7 +94,7 @@ def scouting_cost(target: Target) -> float:
     """Roughly the operations in one full search."""
     effort = Effort.full(target)
     return 2 * (
-        effort.points * (target.cost[0] + 200) + 20 * effort.climbs * (_step_cost(target) + 1e4)
+        effort.points * (target.cost.work + 200) + 20 * effort.climbs * (_step_cost(target) + 1e4)
     )
 
 
@@ -215,7 +216,7 @@ class _Plan(NamedTuple):
             modes = select(modes, np.s_[: 2 * climbs])
             best, found = modes.x[0], [modes]
             if index < 0:
-                curvature = (xp.linalg.inv(modes.basis[0]) ** 2).sum(0)
+                curvature = (inverse(modes.basis[0]) ** 2).sum(0)
                 frame, found = run(climbing.reframe, best, curvature, frame), []
         log_mass = laplace_log_mass(modes)
         with np.errstate(invalid="ignore"):
@@ -278,8 +279,8 @@ def rank(modes: Summit) -> Summit:
     """Sort by mass, and give a value of -inf to any that lies on the slope of a higher one."""
     xp = namespace(modes)
     # offsets[i, :, j] is mode j in the whitened coordinates of mode i.
-    offsets = xp.linalg.inv(modes.basis) @ (modes.x.T - modes.x[..., None])
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
+        offsets = inverse(modes.basis) @ (modes.x.T - modes.x[..., None])
         distance = (offsets**2).sum(1)
     height = modes.value + 1e-3 * (modes.converged & modes.curved)
     order = np.arange(len(height))

@@ -46,6 +46,7 @@ class SMC(Method):
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
         return concatenate([self._estimate_one(each, draws) for each in job.singly()])
 
+    @np.errstate(all="ignore")
     def _estimate_one(self, job: Job, draws: int) -> Estimate:
         target = job.target
         frame = select(scout(job).frame, 0) if target.children else target.no_frame()

@@ -53,6 +53,17 @@ def _log_choose(trials: Array, count: Array) -> Array:
     return gammaln(trials + 1.0) - gammaln(count + 1.0) - gammaln(trials - count + 1.0)
 
 
+def _log_rising(base: Array, count: Array) -> Array:
+    """log Γ(base + count) - log Γ(base), by Stirling's series where the two would cancel.
+
+    `betaln` would do, but takes many seconds to compile with its gradient.
+    """
+    small, large = jnp.minimum(base, 1e5), jnp.maximum(base, 1e5)
+    series = (large + count - 0.5) * jnp.log1p(count / large) + count * (jnp.log(large) - 1)
+    series -= count / (12 * large * (large + count))
+    return jnp.where(base < 1e5, gammaln(small + count) - gammaln(small), series)
+
+
 class Tuned:
     """Marks a density that checks its own arguments."""
 
@@ -94,6 +105,30 @@ class Poisson(dist.Poisson, Tuned):
         value = jnp.asarray(value, float)
         kernel = _times_log(value, self.rate) - self.rate + nan_if_invalid(self)
         return _if_count(value, np.finfo(value.dtype).max, kernel - gammaln(value + 1))
+
+
+class BetaBinomial(dist.BetaBinomial, Tuned):
+    def log_prob(self, value: Array) -> Array:
+        value, trials = jnp.asarray(value, float), self.total_count
+        a, b = self.concentration1, self.concentration0
+        kernel = _log_rising(a, value) + _log_rising(b, trials - value) - _log_rising(a + b, trials)
+        return _if_count(value, trials, _log_choose(trials, value) + kernel + nan_if_invalid(self))
+
+
+class GammaPoisson(dist.GammaPoisson, Tuned):
+    def log_prob(self, value: Array) -> Array:
+        value, shape, rate = jnp.asarray(value, float), self.concentration, self.rate
+        kernel = (
+            _log_rising(shape, value)
+            - shape * jnp.log1p(1 / rate)
+            - jnp.where(value > 0, value * jnp.log1p(rate), 0.0)
+        )
+        kernel += jnp.where((shape < 0) | (rate < 0), np.nan, 0.0)
+        return _if_count(value, np.finfo(value.dtype).max, kernel - gammaln(value + 1))
+
+
+class NegativeBinomial2(dist.NegativeBinomial2, Tuned):
+    log_prob = GammaPoisson.log_prob
 
 
 _TUNED = {family.__bases__[0]: family for family in Tuned.__subclasses__()}

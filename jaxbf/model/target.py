@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,17 @@ from jaxbf.model.variates import Uniforms
 from jaxbf.numerics.arrays import Array, is_traced
 
 MOST_SHAPES = 32
+
+
+class Cost(NamedTuple):
+    """What one draw takes."""
+
+    work: int
+    """Roughly, the arithmetic operations."""
+    width: int
+    """The most elements in one intermediate array."""
+    may_cancel: bool
+    """Whether it takes log-gamma functions of the parameters."""
 
 
 def prior_of(model: Model, name: str, parameters: Arrays, data: Arrays) -> Distribution:
@@ -303,12 +314,10 @@ class Target:
         return counter.used
 
     @cached_property
-    def cost(self) -> tuple[int, int]:
-        """For one draw: the operations, and the most elements in one intermediate array."""
-
-        def find(data: Arrays) -> tuple[int, int]:
+    def cost(self) -> Cost:
+        def find(data: Arrays) -> Cost:
             densities = self.vectorised(data, None)
-            return densities.work, densities.width
+            return Cost(densities.work, densities.width, densities.uses("lgamma"))
 
         return self.measure(find)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.arrays import Array, is_traced, stored
 
 MOST_UNROLLED = 8
 
@@ -33,3 +34,12 @@ def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any
         return function(lanes)
     blocks = jnp.moveaxis(lanes.reshape(len(lanes), -1, block), 1, 0)
     return jax.tree.map(jnp.ravel, jax.lax.map(function, blocks))
+
+
+def inverse(matrices: Array) -> Array:
+    """Inverses that never raise: that of a singular or overflowed matrix is the identity."""
+    if is_traced(matrices):
+        return jnp.linalg.inv(matrices)
+    with np.errstate(all="ignore"):
+        usable = np.isfinite(np.linalg.slogdet(matrices)[1])[..., None, None]
+    return np.linalg.inv(np.where(usable, matrices, np.eye(matrices.shape[-1])))

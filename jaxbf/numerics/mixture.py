@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+from jaxbf.numerics.linear import inverse
 
+_FAR = 1e100
 _PRIOR_COUNT = 3.0
 _ELEMENTS_AT_ONCE = 2**17
 
@@ -20,8 +22,9 @@ class Mixture(NamedTuple):
     @staticmethod
     def around(x: Array) -> "Mixture":
         """One component with the points' centre and spread, and no correlation."""
-        spread = x.std(0) + 1e-9 * (1e-3 + np.abs(x).mean(0))
-        return Mixture(np.ones(1), x.mean(0)[None], np.diag(spread)[None])
+        low, middle, high = np.quantile(x, [0.02, 0.5, 0.98], axis=0)
+        spread = (high - low) / 4 + 1e-9 * (1e-3 + np.abs(middle))
+        return Mixture(np.ones(1), middle[None], np.diag(spread)[None])
 
     @property
     def log_volumes(self) -> Array:
@@ -38,13 +41,13 @@ class Mixture(NamedTuple):
 
     def distances(self, x: Array) -> Array:
         """Squared and whitened, shaped (components, points)."""
-        inverses, columns = np.linalg.inv(self.bases), np.ascontiguousarray(x.T)
+        inverses, columns = inverse(self.bases), np.ascontiguousarray(x.T)
         step = max(1, _ELEMENTS_AT_ONCE // x.size)
         parts = []
         for k in range(0, len(inverses), step):
             whitened = inverses[k : k + step] @ (columns - self.means[k : k + step, :, None])
             parts.append(np.einsum("kin,kin->kn", whitened, whitened))
-        return np.concatenate(parts)
+        return np.fmin(np.concatenate(parts), _FAR)
 
     def _log_terms(self, distances: Array, widening: float = 1.0) -> Array:
         constant = self.means.shape[1] / 2 * np.log(2 * np.pi * widening)
@@ -97,7 +100,7 @@ def _refit(
     if claims.sum() < 1e-3 * typical:
         return mean, basis
     weights = claims[claimed] / claims[claimed].sum()
-    whitened = (x[claimed] - mean) @ np.linalg.inv(basis).T
+    whitened = np.nan_to_num((x[claimed] - mean) @ inverse(basis).T).clip(-1e30, 1e30)
     count = min(1 / np.sum(weights**2), 10 * claims.sum() / typical)
     trust = count / (count + _PRIOR_COUNT)
     shift = trust * (weights @ whitened)
@@ -111,5 +114,5 @@ def _refit(
     )
     if bulk.any():
         variances[bulk] = variances[bulk].mean()
-    variances = trust * np.maximum(variances, 0) + (1 - trust)
+    variances = trust * np.maximum(variances, 1e-14 * variances.max()) + (1 - trust)
     return mean + basis @ shift, basis @ axes * np.sqrt(variances)
