@@ -16,10 +16,10 @@ _WIDEST = {"b": bool, "i": int, "u": int, "f": float}
 def as_array(value: Any, label: str) -> Array:
     """Booleans, 64-bit integers or 64-bit floats: narrower types overflow or round in a model."""
     if is_traced(value):
-        array = jnp.asarray(value)
-        return array.astype(_WIDEST.get(array.dtype.kind, float))
+        traced = jnp.asarray(value)
+        return traced.astype(_WIDEST.get(traced.dtype.kind, float))
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -1,7 +1,7 @@
 """Calls a model's likelihood, in either form, and checks the shapes that come back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -52,6 +52,18 @@ class Observation(NamedTuple):
 
     def log_likelihood(self) -> Array:
         return jnp.sum(self.terms())
+
+
+class PaddedTerms(NamedTuple):
+    """A `log_likelihood` with a term for each row, of which only the first few are real."""
+
+    log_likelihood: Callable[[Arrays, Arrays], Array]
+    length: str
+    """The data entry that says how many."""
+
+    def __call__(self, parameters: Arrays, data: Arrays) -> Array:
+        terms = self.log_likelihood(parameters, data)
+        return jnp.where(jnp.arange(terms.shape[0]) < data[self.length], terms, 0.0)
 
 
 def distributions(model: Model, parameters: Arrays, data: Arrays) -> Mapping[str, Distribution]:
@@ -118,6 +130,8 @@ def total_log_likelihood(model: Model, parameters: Arrays, data: Arrays) -> Arra
 
 def count_terms(model: Model, parameters: Arrays, data: Arrays) -> Array:
     """The number of unmasked observations; NaN if `log_likelihood` returns a scalar."""
+    if isinstance(model.log_likelihood, PaddedTerms):
+        return jnp.asarray(data[model.log_likelihood.length], float)
     if model.likelihood is None:
         terms = user_terms(model, parameters, data)
         return jnp.asarray(terms.size if terms.ndim else math.nan, float)

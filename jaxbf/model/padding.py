@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxbf.model.data import Data, length_entry
 from jaxbf.model.distributions import unwrap
-from jaxbf.model.likelihood import Observation, with_rank
+from jaxbf.model.likelihood import Observation, PaddedTerms, with_rank
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.rows import Groups, Rows, separate_rows
 from jaxbf.model.target import Target
@@ -87,7 +87,10 @@ def _guarded(target: Target, groups: Groups, padded: bool) -> Model | None:
         return None
     guarded = copy.copy(model)
     if model.likelihood is None:
-        vars(guarded).update(log_likelihood=partial(_terms, model.log_likelihood, groups, rows))
+        terms: Any = partial(_terms, model.log_likelihood, groups)
+        if None in rows.group_of:
+            terms = PaddedTerms(terms, length_entry(groups[rows.group_of[None]][0]))
+        vars(guarded).update(log_likelihood=terms)
     else:
         vars(guarded).update(likelihood=partial(_distributions, model.likelihood, groups, rows))
     return guarded
@@ -109,10 +112,8 @@ def _overwritten(data: Any, groups: Groups, used: list[Array]) -> Arrays:
     return ChainMap({k: overwrite(data[k], rows) for names, rows in pairs for k in names}, data)
 
 
-def _terms(log_likelihood: Any, groups: Groups, rows: Rows, p: Arrays, d: Arrays) -> Array:
-    real = [_real_rows(names[0], d) for names in groups]
-    terms = log_likelihood(p, _overwritten(d, groups, real))
-    return jnp.where(real[rows.group_of[None]], terms, 0.0) if rows.group_of else terms
+def _terms(log_likelihood: Any, groups: Groups, p: Arrays, d: Arrays) -> Array:
+    return log_likelihood(p, _overwritten(d, groups, [_real_rows(each[0], d) for each in groups]))
 
 
 def _distributions(likelihood: Any, groups: Groups, rows: Rows, p: Arrays, d: Arrays) -> dict:

@@ -48,7 +48,7 @@ def separate_rows(target: Target, groups: Groups) -> Rows | None:
             layout[name] = jax.ShapeDtypeStruct(
                 (length, *layout[name].shape[1:]), layout[name].dtype
             )
-    masks = []
+    masks: list[bool] = []
 
     def densities(values: Arrays, data: Arrays) -> tuple[list, list]:
         log_priors = []

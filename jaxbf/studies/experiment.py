@@ -24,7 +24,7 @@ from jaxbf.results.extras import require
 from jaxbf.studies.analyses import Analysis, ByFunction, ByModels
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.sources import Source
-from jaxbf.studies.tables import MODEL_FIELDS, RESULT_COLUMNS, Table, model_column, tabulate
+from jaxbf.studies.tables import MODEL_FIELDS, RESULT_COLUMNS, Table, joined, model_column, tabulate
 
 CPU_TASK_ELEMENTS, GPU_TASK_ELEMENTS = 2**22, 2**28
 MOST_CONDITIONS_KEPT = 16
@@ -126,12 +126,15 @@ class Experiment:
 
     def _outcome(self, analysis: Analysis, condition: Condition, start: int, stop: int) -> Outcome:
         began, replications = time.perf_counter(), np.arange(start, stop)
-        rows = tabulate(analysis(replications), analysis.names, replications, condition)
         least = analysis.chunk * worker_count()
         most = (CPU_TASK_ELEMENTS if on_cpu() else GPU_TASK_ELEMENTS) // analysis.elements
+        most = max(most, least)
+        # A condition's first tasks are sized before anyone knows how large its data sets are.
+        pieces = np.split(replications, range(most, len(replications), most))
+        rows = joined([tabulate(analysis(p), analysis.names, p, condition) for p in pieces])
         worker = socket.gethostname(), os.getpid(), threading.get_ident()
         seconds = time.perf_counter() - began
-        return Outcome(rows, analysis.names, seconds, least, max(most, least), worker)
+        return Outcome(rows, analysis.names, seconds, least, most, worker)
 
     @cached_property
     def _pickled(self) -> bytes:

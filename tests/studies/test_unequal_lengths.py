@@ -105,6 +105,13 @@ def test_every_form_of_one_model_explains_the_same_observations():
     np.testing.assert_allclose(found.log_evidence, truth)
 
 
+def test_bic_counts_only_real_rows():
+    model = jaxbf.Model(PRIOR, log_likelihood=lambda p, d: -((d["y"] - p["b"]) ** 2) / 2)
+    y = data_of([3, 9])["y"]
+    found = jaxbf.maximum_likelihood(model, {"y": y}, batch="y")
+    np.testing.assert_allclose(found.bic, [np.log(len(v)) + len(v) * v.var() for v in y])
+
+
 def test_two_samples_have_their_own_lengths_and_only_real_rows_are_checked():
     model = jaxbf.Model({}, lambda p, d: {"u": dist.Uniform(2, 4), "k": dist.Poisson(3.0)})
     data = {"u": [[3.0], [2.5, 3.5], [9.0]], "k": [[1, 2, 0], [], [4]]}
