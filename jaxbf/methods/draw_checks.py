@@ -65,6 +65,8 @@ def discrepancy(given: Array, given_terms: Array, proposed: Array, proposed_term
 
 def unvisited_share(fitted: StandIn, scouted: Scouting, x: Array, log_evidence: float) -> float:
     """The mass, relative to the evidence, of the modes that a valley parts from every draw."""
+    if not np.isfinite(log_evidence):
+        return 0.0
     share, dimension = 0.0, x.shape[-1]
     modes, log_shares = select(scouted.modes, 0), scouted.log_mass[0] - log_evidence
     for index in np.flatnonzero(modes.converged & modes.curved & (log_shares > -12)):

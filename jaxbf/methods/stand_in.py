@@ -1,5 +1,6 @@
 """A stand-in for the posterior: a normalised density that is fitted to its draws."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -18,10 +19,14 @@ from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.numerics.special import normal_quantile
 
-MOST_COMPONENTS = 16
+MOST_FITTED_COMPONENTS, MOST_COMPONENTS = 16, 24
 GOOD_VARIANCE = 0.5
 """Of the log weights. Below it, more components would cost more than they gain."""
 LEAST_GAIN = 0.05
+TAIL_DISTANCES = np.array([3.0, 4.5, 6.5, 9])
+"""In standard deviations."""
+BLIND_LOG_WEIGHT = 2.5
+LEAST_TAIL_MASS = 2e-3
 
 
 class StandIn(NamedTuple):
@@ -38,40 +43,54 @@ class StandIn(NamedTuple):
         """From nearly independent draws. A quarter are held out to choose among the candidates."""
         frame = select(scouted.frame, 0)
         x = convert(job, unframed, job.target.no_frame(), frame)
-        held_out, density = np.arange(len(x)) % 4 == 0, log_posterior(job, x, frame)
-        train = x[~held_out]
-        weights = np.ones(len(train))
-
-        candidates = [Mixture.around(train).refitted(train, weights, 2)]
-        peak = select(scouted.modes, np.s_[0, :1])
-        if peak.converged & peak.curved:
-            # In many dimensions, the curvature knows the covariance better than the draws do.
-            laplace = Mixture(np.ones(1), peak.x, peak.basis)
-            candidates += [laplace, laplace.refitted(train, weights, 1)]
-
-        def score(candidate: StandIn) -> float:
-            return candidate.log_density(x[held_out]).mean()
-
-        best = max((StandIn(job, frame, mixture) for mixture in candidates), key=score)
+        train, held_out = x[np.arange(len(x)) % 4 > 0], x[::4]
+        candidates = [StandIn(job, frame, each) for each in _ellipsoids(scouted, train)]
+        best = max(candidates, key=lambda each: each.log_density(held_out).mean())
+        probes = _tail_probes(best.mixture)
+        density, far = np.split(log_posterior(job, np.vstack([x, probes]), frame), [len(x)])
         if not np.isfinite(density).all():
             return best
-        generator = np.random.default_rng(int(job.seeds[0]))
-        room = min(MOST_COMPONENTS, len(train) / (10 * job.target.dimension))
-        log_weights = density - best.log_density(x)
-        while log_weights.var() > GOOD_VARIANCE and (count := len(best.mixture.weights)) < room / 2:
-            worst = generator.permutation(np.argsort(log_weights[~held_out])[-len(train) // 4 :])
-            grown = best.mixture.split(train[worst[: count + 2]])
-            richer = best._replace(mixture=grown.refitted(train, weights, 12))
-            if not score(richer) > score(best) + LEAST_GAIN:
-                break
-            best, log_weights = richer, density - richer.log_density(x)
-        if len(best.mixture.weights) > 1 or log_weights.var() > GOOD_VARIANCE:
-            return best
-        # Where the posterior is nearly Gaussian, heavy tails would only add noise. In few
-        # dimensions, though, Sobol' points remove most of it.
-        rivals = [best, *(StandIn(job, frame, each, gaussian=True) for each in candidates)]
-        handicap = 2 if job.target.dimension <= 4 else 0.5
-        return min(rivals, key=lambda c: (density - c.log_density(x)).var() * handicap**c.gaussian)
+
+        def spread(candidate: StandIn) -> float:
+            return (density - candidate.log_density(x)).var()
+
+        if spread(best) > GOOD_VARIANCE:
+            rivals = [best._enriched(train, held_out, spread)]
+        else:
+            # Where the posterior is nearly Gaussian, heavy tails would only add noise. In few
+            # dimensions, though, Sobol' points remove most of it.
+            handicap = 2 if job.target.dimension <= 4 else 0.5
+            light = min((each._replace(gaussian=True) for each in candidates), key=spread)
+            rivals = [light, best] if handicap * spread(light) < spread(best) else [best]
+
+        # A sampler that shuns a tail, such as a funnel's neck, must not hide it from the bridge.
+        masses = np.exp(np.minimum(far - max(far[0], np.quantile(density, 0.9)), 0))
+        for rival in rivals:
+            excess = far - rival.log_density(probes) - np.median(density - rival.log_density(x))
+            if not (blind := (excess > BLIND_LOG_WEIGHT) & (masses > LEAST_TAIL_MASS)).any():
+                return rival
+        return rival._reaching(probes[blind], masses[blind], best.mixture.bases[0])
+
+    def _enriched(self, train: Array, held_out: Array, spread: Callable) -> "StandIn":
+        """With more components, for as long as they help."""
+        generator = np.random.default_rng(int(self.job.seeds[0]))
+        count = len(self.mixture.weights)
+        if 2 * count >= min(MOST_FITTED_COMPONENTS, len(train) / (10 * train.shape[1])):
+            return self
+        worst = generator.permutation(np.argsort(self.log_density(train))[: len(train) // 2])
+        grown = self.mixture.split(train[worst[: count + 2]])
+        richer = self._replace(mixture=grown.refitted(train, np.ones(len(train)), 12))
+        if not np.mean(richer.log_density(held_out) - self.log_density(held_out)) > LEAST_GAIN:
+            return self
+        return (
+            richer._enriched(train, held_out, spread) if spread(richer) > GOOD_VARIANCE else richer
+        )
+
+    def _reaching(self, points: Array, masses: Array, basis: Array) -> "StandIn":
+        """With a component at each of the heaviest of these points."""
+        kept = np.argsort(-masses)[: MOST_COMPONENTS - len(self.mixture.weights)]
+        tails = Mixture(np.sqrt(masses[kept]), points[kept], np.stack([basis] * len(kept)))
+        return self._replace(mixture=self.mixture.joined(tails, min(0.05 + masses.sum(), 0.3)))
 
     def framed(self, unframed: Array) -> Array:
         return convert(self.job, unframed, self.job.target.no_frame(), self.frame)
@@ -88,10 +107,27 @@ class StandIn(NamedTuple):
 
     def draw(self, seed: Array, block: int, independent: bool = False) -> tuple[Array, Array]:
         """That block of the seed's Sobol' or independent draws, and their log density."""
-        capacity = max(len(self.mixture.weights), MOST_COMPONENTS)
-        proposal = select(Proposal.of(self.mixture, self.frame, capacity), 0)
+        proposal = select(Proposal.of(self.mixture, self.frame, MOST_COMPONENTS), 0)
         x, log_density = _block(proposal, seed, block, self.gaussian, independent)
         return np.asarray(x), np.asarray(log_density)
+
+
+def _ellipsoids(scouted: Scouting, x: Array) -> list[Mixture]:
+    """In many dimensions, the curvature at the mode knows the covariance better than draws do."""
+    weights, peak = np.ones(len(x)), select(scouted.modes, np.s_[0, :1])
+    moments = Mixture.around(x).refitted(x, weights, 2)
+    if not (peak.converged & peak.curved):
+        return [moments]
+    laplace = Mixture(np.ones(1), peak.x, peak.basis)
+    return [moments, laplace, laplace.refitted(x, weights, 1)]
+
+
+def _tail_probes(ellipsoid: Mixture) -> Array:
+    """The centre, then points far out in each coordinate, with the others at their means there."""
+    (mean,), (basis,) = ellipsoid.means, ellipsoid.bases
+    steps = basis @ basis.T / np.linalg.norm(basis, axis=1)[:, None]
+    offsets = np.multiply.outer([*TAIL_DISTANCES, *-TAIL_DISTANCES], steps)
+    return np.vstack([mean, mean + offsets.reshape(-1, len(mean))])
 
 
 def _log_normal(distances: Array, dimension: int, log_volume: Array) -> Array:

@@ -1,5 +1,7 @@
 """Evidence from posterior draws, and what happens when the draws are wrong."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,12 +9,13 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 import jaxbf
 from jaxbf import Bridge, Model, Status, UnreliableWarning, evidence
 from jaxbf.numerics import chains
 from tests.checks import assert_right
+from tests.problems import PROBLEMS
 from tests.routes.cases import FLAT, LINE, REGRESSION, Conjugate, assert_covers, measured
 
 EXACT = Conjugate()
@@ -209,3 +212,25 @@ DRAWS = EXACT.draws(200)
 def test_bad_samples_are_refused(keywords, error, message):
     with pytest.raises(error, match=message):
         evidence(REGRESSION, LINE, **keywords)
+
+
+def test_a_tail_that_the_sampler_shuns_is_not_lost():
+    """As NUTS does on a centred hierarchy, these short runs stay out of the funnel's neck."""
+    model, data, truth = PROBLEMS["eight_schools"]()
+    y, variances, generator = data["y"], data["errors"] ** 2, np.random.default_rng(0)
+    tau = np.linspace(0.6, 40, 4000)[:, None]
+    precision, pull = (np.sum(each / (variances + tau**2), 1) for each in (1, y))
+    precision += 1 / 25
+    log_weights = stats.norm(0, np.sqrt(variances + tau**2)).logpdf(y).sum(1)
+    log_weights += (pull**2 / precision - np.log(precision)) / 2 - np.log(25 + tau[:, 0] ** 2)
+    for key in range(10):
+        at = generator.choice(len(tau), (4, 100), p=special.softmax(log_weights))
+        mu = generator.normal(pull[at] / precision[at], precision[at] ** -0.5)
+        shrink = tau[at] ** 2 / (tau[at] ** 2 + variances)
+        theta = generator.normal(
+            shrink * y + (1 - shrink) * mu[..., None], (shrink * variances) ** 0.5
+        )
+        with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
+            draws = {"mu": mu, "tau": tau[at, 0], "theta": theta}
+            result = evidence(model, data, samples=draws, key=key)
+        assert abs(result.log_evidence - truth) < 4 * result.standard_error < 0.05
