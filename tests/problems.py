@@ -246,6 +246,34 @@ def poisson_hierarchy():
 
 
 @problem
+def unknown_noise():
+    """With the noise unknown too, the joint mode lies well away from the posterior's bulk."""
+    generator = np.random.default_rng(12)
+    y = 240 + 14 * generator.normal(size=(50, 1)) + 6 * generator.normal(size=(50, 2))
+    vague = dist.Gamma(0.001, 0.001)
+    prior = {
+        "mu": dist.Normal(0, 1000),
+        "between": vague,
+        "within": vague,
+        "theta": lambda p, d: dist.Normal(p["mu"], p["between"] ** -0.5).expand([50]),
+    }
+    model = Model(prior, lambda p, d: {"y": dist.Normal(p["theta"][:, None], p["within"] ** -0.5)})
+    logs, log_step = midpoints(-8, 0, 160)
+    log_prior = stats.gamma(0.001, scale=1000).logpdf(np.exp(logs)) + logs
+    means, differences = y.mean(1), y[:, 0] - y[:, 1]
+    variance = np.exp(-logs)[:, None] + np.exp(-logs) / 2
+    terms = (
+        stats.norm(0, np.sqrt(2 * np.exp(-logs))[:, None]).logpdf(differences).sum(1) + log_prior
+    )
+    terms = terms + log_prior[:, None] - 24.5 * np.log(2 * np.pi * variance) - np.log(50) / 2
+    terms += (
+        stats.norm(0, np.sqrt(1e6 + variance / 50)).logpdf(means.mean())
+        - 25 * means.var() / variance
+    )
+    return Problem(model, {"y": y}, logsumexp(terms) + 2 * log_step)
+
+
+@problem
 def beta_binomial_hierarchy():
     y = np.random.default_rng(4).binomial(20, np.random.default_rng(5).beta(2, 10, 25))
     prior = {

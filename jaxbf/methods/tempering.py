@@ -16,6 +16,7 @@ KEPT_SHARE = 0.6
 BLOCK = 4096
 MOST_PRIOR_DRAWS = 2**21
 MOST_TEMPERATURES = 1000
+MOST_SETTLING_MOVES = 30
 FEWEST_FOR_GRADIENTS = 6
 DECORRELATED = 0.3
 
@@ -93,7 +94,7 @@ class Population:
         return self.x.reshape(-1, self.x.shape[-1])
 
     def temper(self, budget: float = np.inf) -> bool:
-        """Carry the particles to the posterior. False if there is no support, or no budget."""
+        """Carry the particles to the posterior. False if there is no support or no way there."""
         log_weights = self._draw_from_prior(budget)
         if not np.isfinite(log_weights).any():
             self.log_evidence -= np.inf
@@ -102,9 +103,24 @@ class Population:
             if self.beta == 1 or self.evaluations > budget:
                 break
             self._raise_temperature(log_weights)
+            if not np.isfinite(self.x).all():
+                return False  # A prior too vague for floating point.
             self.move()
+            if not np.isfinite(self.log_likelihood).all():
+                return False
             log_weights = np.zeros((self.islands, self.size))
         return self.beta == 1
+
+    def settle(self, x: Array, budget: float) -> None:
+        """Start from points near the posterior, and move them until they stop drifting."""
+        self.beta, self.x = 1.0, x.reshape(self.islands, self.size, -1)
+        self.log_likelihood = log_densities(self.job, x, self.frame)[1].reshape(self.islands, -1)
+        for moves_made in range(MOST_SETTLING_MOVES):
+            before = np.median(self.particles, 0)
+            self.move()
+            drift = abs(np.median(self.particles, 0) - before) / self.particles.std(0)
+            if (moves_made > self.patience and drift.max() < 0.15) or self.evaluations > budget:
+                break
 
     def _fresh_job(self) -> Job:
         return self.job.reseeded(int(self._generator.integers(2**31)))

@@ -25,7 +25,8 @@ FIRST_DRAWS = 2**16
 ATTEMPTS = 3
 GOOD_COST = 2.0
 """Draws per effective draw at which a proposal is good enough."""
-NEGLIGIBLE_LOG_SHARE = -12.0
+NEGLIGIBLE_LOG_SHARE = -10.0
+MOST_TEMPERED = 40
 
 
 @dataclass
@@ -51,9 +52,15 @@ class Thorough:
         """The best estimate within the budget; None if it allows none, or nothing is possible."""
         census = take_census(self.job, self.frame, self.starts, self.left / 4)
         self.spent += census.evaluations
-        particles, log_evidence = self._particles(0)
-        least = max(log_evidence, census.log_mass.max(initial=-np.inf) - self.dimension)
-        mixture = census.mixture(least + NEGLIGIBLE_LOG_SHARE, self.capacity * 3 // 4)
+        heaviest = census.log_mass.max(initial=-np.inf)
+        least = heaviest - min(self.dimension, 20) + NEGLIGIBLE_LOG_SHARE
+        mixture = census.mixture(least, self.capacity * 3 // 4)
+        # In many dimensions tempering is slow, and finds no mode that the census has missed.
+        self.tempering = self.dimension <= MOST_TEMPERED or not census.regular[:1].any()
+        self.least_evidence = (
+            census.log_mass[census.regular].max(initial=-np.inf) - 10 - self.dimension
+        )
+        particles = self._particles(0, mixture)
         if len(particles):
             broad = Mixture.around(particles)
             mixture = mixture.evened(0.5).joined(broad, 0.2) if len(mixture.weights) else broad
@@ -62,7 +69,7 @@ class Thorough:
         estimate = None
         for attempt in range(1, ATTEMPTS + 1):
             mixture = self._fit(mixture, particles, ambition=attempt)
-            held_out, _ = self._particles(attempt)
+            held_out = self._particles(attempt, mixture)
             if self.left < 2048 or (len(particles) and not len(held_out)):
                 break
             estimate = self._finish(mixture, held_out, census, last=attempt == ATTEMPTS)
@@ -71,19 +78,38 @@ class Thorough:
             particles = np.concatenate([particles, held_out])
         return estimate if estimate is None else self._fall_back(estimate, census)
 
-    def _particles(self, attempt: int) -> tuple[Array, float]:
-        """Posterior draws from an independent run of SMC, and its own rough evidence."""
-        job = self.job.reseeded(4, attempt)
-        population = Population(job, self.frame, 2, PARTICLES // 2, patience=max(attempt, 1))
-        draws = [np.empty((0, self.dimension))]
-        if finished := population.temper(self.left / 2):
+    def _particles(self, attempt: int, mixture: Mixture) -> Array:
+        """Posterior draws from an independent run of SMC, or failing that, of Markov chains."""
+
+        def fresh() -> Population:
+            job = self.job.reseeded(4, attempt, self.tempering)
+            return Population(job, self.frame, 2, PARTICLES // 2, patience=max(attempt, 1))
+
+        population = fresh()
+        if self.tempering:
+            finished = population.temper(self.left / 2)
+            self.tempering = finished and population.log_evidence.max() > self.least_evidence
+        if not self.tempering:
+            self.spent += population.evaluations
+            population, x = fresh(), self._possible_draws(mixture)
+            if not len(x) or self.left < 100 * PARTICLES:
+                return x[:0]
+            population.settle(np.resize(x, (PARTICLES, self.dimension)), self.left / 2)
+        draws = [population.particles]
+        # A covariance in many dimensions takes many draws to learn.
+        for _ in range(min(self.dimension**2 // PARTICLES, 12)):
+            population.move()
             draws.append(population.particles)
-            # A covariance in many dimensions takes many draws to learn.
-            for _ in range(min(self.dimension**2 // PARTICLES, 24)):
-                population.move()
-                draws.append(population.particles)
         self.spent += population.evaluations
-        return np.concatenate(draws), population.log_evidence.max() if finished else -np.inf
+        return np.concatenate(draws)
+
+    def _possible_draws(self, mixture: Mixture) -> Array:
+        """Draws from the mixture, less the worst, which would keep a chain from settling."""
+        if not len(mixture.weights):
+            return np.empty((0, self.dimension))
+        x = self.generator.permutation(mixture.sample(self.generator, 2 * PARTICLES))
+        values = self._log_posterior(x)
+        return x[np.isfinite(values) & (values >= np.sort(values)[len(x) // 4])]
 
     def _log_posterior(self, x: Array) -> Array:
         self.spent += len(x)
@@ -122,7 +148,7 @@ class Thorough:
                 best, best_cost = mixture, cost
             if cost < 1 + (GOOD_COST - 1) / ambition:
                 break
-            x, informed = np.concatenate([particles, drawn]), weights > 1e-3
+            x, informed = np.concatenate([particles, drawn]), (weights > 1e-3) & np.isfinite(costs)
             room = min(self.capacity, weights.sum() / (self.dimension + 2) / 4) - len(
                 mixture.weights
             )

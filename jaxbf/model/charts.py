@@ -133,7 +133,9 @@ class LocationScale(Chart):
             return 0.0, 1.0
         strength = frame.root_precision * self.scale
         spread = jax.lax.rsqrt(1 + strength**2)
-        return spread**2 * strength * frame.root_precision * (frame.centre - self.loc), spread
+        return (spread * strength) * (spread * frame.root_precision) * (
+            frame.centre - self.loc
+        ), spread
 
     def standardised(self, x: Array, frame: Frame | None) -> tuple[Array, Array]:
         """z at these coordinates, and dz/dx."""
