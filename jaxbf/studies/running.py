@@ -106,10 +106,10 @@ class _Run:
 
             def keep(part: Part, outcome: Outcome) -> None:
                 nonlocal stored
-                if (
-                    manifest := Manifest(self.models, self.experiment.settings, everything)
-                ) != stored:
-                    folder.describe(stored := manifest)
+                manifest = Manifest(self.models, self.experiment.settings, everything)
+                if manifest != stored:
+                    folder.describe(manifest)
+                    stored = manifest
                 folder.write(part, labels(outcome.rows, part.digest))
 
             self._compute(folder.parts(), keep)
@@ -121,9 +121,7 @@ class _Run:
         work = [gap for digest in conditions for gap in gaps(stored, digest, each)]
         total = each * len(conditions)
         done = total - sum(part.size for part in work)
-        progress = tqdm(
-            None, "study", total, False, initial=done, disable=None, delay=QUIET_SECONDS
-        )
+        progress = tqdm(total=total, initial=done, leave=False, disable=None, delay=QUIET_SECONDS)
         finished = outcomes(self.experiment, conditions, Pace(work, self.shared), self.executor)
         with progress, closing(finished):
             for part, outcome in finished:

@@ -23,9 +23,12 @@ class Source:
     ) -> None:
         self.condition, self.batch = condition, batch
         self._labels: dict[str, str] = {}
+        stream = np.random.SeedSequence([*key.tolist(), *condition.words.tolist()])
+        high, low = stream.generate_state(2)
 
         def data_set(replication: Array) -> Any:
-            own_key = jax.random.fold_in(as_key(key ^ condition.words), replication)
+            # Threefry is made for consecutive keys, and fold_in would double the time to compile.
+            own_key = as_key(jnp.stack([high, low + replication]))
             return self._numbers(generate(own_key, **condition.values))
 
         self.data_set = jax.jit(data_set)

@@ -118,6 +118,14 @@ def test_lost_and_broken_parts_are_computed_again(tmp_path, whole):
     assert_holds(tmp_path, whole)
 
 
+def test_overlapping_parts_copied_from_another_run_count_once(tmp_path, whole):
+    quick_study(tmp_path / "long", 600)
+    quick_study(tmp_path / "short", 90)
+    for part in parts(tmp_path / "short"):
+        part.replace(tmp_path / "long" / part.name)
+    pd.testing.assert_frame_equal(jaxbf.Study.open(tmp_path / "long").to_pandas(), whole)
+
+
 def race(folder, runs):
     """Each run's rows or error, after all have started on the empty folder at one moment."""
     start = Barrier(len(runs))
