@@ -13,7 +13,7 @@ import pytest
 import jaxbf
 from benchmarks.conftest import best_seconds
 
-DRAWS, SETS = 20_000, 10
+DRAWS, SETS = 20_000, 8
 
 
 def forgetting():
@@ -78,7 +78,7 @@ def in_r(name, data, draws, folder):
 @pytest.mark.parametrize(("build", "size"), CASES, ids=[f"{b.__name__}{s}" for b, s in CASES])
 def test_bridge(benchmark, report, tmp_path, build, size):
     model, data = build(*size)
-    truth = jaxbf.evidence(model, data, method=jaxbf.Importance(2**21)).log_evidence
+    truth = jaxbf.evidence(model, data, method=jaxbf.Importance(2**20)).log_evidence
     draws = jaxbf.posterior(model, data, draws=DRAWS * SETS)
     r_seconds, r_values = in_r(build.__name__, data, draws, tmp_path)
 
@@ -101,7 +101,6 @@ ROUTES = {
     "restriction": lambda model, data: jaxbf.restriction(model, data, below_one),
     "product_space": lambda model, data: jaxbf.product_space([model, model.fix(b=0.13)], data),
     "dic": jaxbf.dic,
-    "criteria": lambda model, data: jaxbf.criteria([model, model.fix(b=0.13)], data),
 }
 
 

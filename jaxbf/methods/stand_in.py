@@ -54,13 +54,13 @@ class StandIn(NamedTuple):
         def spread(candidate: StandIn) -> float:
             return (density - candidate.log_density(x)).var()
 
-        if spread(best) > GOOD_VARIANCE:
+        light = min((each._replace(gaussian=True) for each in candidates), key=spread)
+        if min(spread(best), spread(light)) > GOOD_VARIANCE + job.target.dimension / 50:
             rivals = [best._enriched(train, held_out, spread)]
         else:
             # Where the posterior is nearly Gaussian, heavy tails would only add noise. In few
             # dimensions, though, Sobol' points remove most of it.
             handicap = 2 if job.target.dimension <= 4 else 0.5
-            light = min((each._replace(gaussian=True) for each in candidates), key=spread)
             rivals = [light, best] if handicap * spread(light) < spread(best) else [best]
 
         # A sampler that shuns a tail, such as a funnel's neck, must not hide it from the bridge.
