@@ -107,4 +107,6 @@ MULTIMODAL = {f.__name__: f for f in (eggbox, shells, unequal_peaks)}
 
 
 def for_peers(name):
-    return eight_schools(centred=False) if name == "eight_schools" else (REGULAR | MULTIMODAL)[name]()
+    return (
+        eight_schools(centred=False) if name == "eight_schools" else (REGULAR | MULTIMODAL)[name]()
+    )

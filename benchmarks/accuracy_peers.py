@@ -49,7 +49,9 @@ def nuts_and_bridge(problem, draws):
         fit, held = jnp.split(chain[warmup:], 2)
         normal = dist.MultivariateNormal(fit.mean(0), jnp.atleast_2d(jnp.cov(fit.T)))
         both = jnp.concatenate([held, normal.sample(proposal_key, (len(held),))])
-        at_posterior, at_proposal = jnp.split(jax.vmap(log_density)(both) - normal.log_prob(both), 2)
+        at_posterior, at_proposal = jnp.split(
+            jax.vmap(log_density)(both) - normal.log_prob(both), 2
+        )
 
         def improve(_, log_z):
             top = jax.nn.sigmoid(at_proposal - log_z).mean()
@@ -79,7 +81,14 @@ def blackjax_smc(problem, particles):
         root = jnp.linalg.cholesky(jnp.atleast_2d(jnp.cov(x.T)))
         resample, moves = blackjax.smc.resampling.systematic, 5 + 3 * len(zero)
         return blackjax.adaptive_tempered_smc(
-            log_prior, likelihood, move, walk.init, {"root": root[None]}, resample, 0.7, num_mcmc_steps=moves
+            log_prior,
+            likelihood,
+            move,
+            walk.init,
+            {"root": root[None]},
+            resample,
+            0.7,
+            num_mcmc_steps=moves,
         )
 
     @jax.jit
@@ -113,7 +122,12 @@ def nautilus_sampler(problem, effective_draws):
 
     def estimate(key):
         sampler = nautilus.Sampler(
-            lambda u: u, lambda u: np.asarray(on_cube(u)), len(zero), n_live=1000, vectorized=True, seed=key
+            lambda u: u,
+            lambda u: np.asarray(on_cube(u)),
+            len(zero),
+            n_live=1000,
+            vectorized=True,
+            seed=key,
         )
         sampler.run(n_eff=effective_draws, discard_exploration=True)
         return sampler.log_z

@@ -19,11 +19,16 @@ def coverage(name, method, keys, most_seconds):
         results.append(jaxbf.evidence(model, data, method=method, key=len(results)))
         seconds.append(time.perf_counter() - start)
     errors, reported = (
-        np.array([(each.log_evidence - truth, each.standard_error) for each in results if each.reliable])
+        np.array(
+            [(each.log_evidence - truth, each.standard_error) for each in results if each.reliable]
+        )
         .reshape(-1, 2)
         .T
     )
-    covered, line = int(np.sum(abs(errors) <= 2 * reported + 1e-6)), f"{name:26}{len(results):5}{len(errors):9}"
+    covered, line = (
+        int(np.sum(abs(errors) <= 2 * reported + 1e-6)),
+        f"{name:26}{len(results):5}{len(errors):9}",
+    )
     if len(errors):
         rmse = np.sqrt(np.mean(errors**2))
         line += f"{covered / len(errors):9.1%}{rmse:9.1e}{np.median(reported) / rmse:7.1f}"
@@ -34,7 +39,9 @@ def coverage(name, method, keys, most_seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(PROBLEMS))
-    parser.add_argument("--method", default="Auto", choices=["Auto", "Importance", "MonteCarlo", "SMC"])
+    parser.add_argument(
+        "--method", default="Auto", choices=["Auto", "Importance", "MonteCarlo", "SMC"]
+    )
     parser.add_argument("--keys", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=60, help="the most to spend on a problem")
     settings = parser.parse_args()
@@ -42,7 +49,9 @@ if __name__ == "__main__":
     print(f"{'problem':26} runs reliable  covered     RMSE  ratio worst z  seconds")
     totals = np.zeros(2, int)
     for name in settings.names:
-        line, *counts = coverage(name, getattr(jaxbf, settings.method)(), settings.keys, settings.seconds)
+        line, *counts = coverage(
+            name, getattr(jaxbf, settings.method)(), settings.keys, settings.seconds
+        )
         totals += counts
         print(line, flush=True)
     print(f"{totals[0]} of {totals[1]} reliable runs lie within two reported errors")

@@ -33,7 +33,9 @@ def logistic_truth(x, y):
     chance = special.expit(x @ mode)
     root = np.linalg.cholesky(np.linalg.inv(x.T * chance * (1 - chance) @ x))
     nodes, weights = np.polynomial.hermite_e.hermegauss(7)
-    z, log_weights = (np.array(list(itertools.product(v, repeat=5))) for v in (nodes, np.log(weights)))
+    z, log_weights = (
+        np.array(list(itertools.product(v, repeat=5))) for v in (nodes, np.log(weights))
+    )
     terms = log_density(mode + z @ root.T) + (log_weights + z**2 / 2).sum(1)
     return special.logsumexp(terms) + np.linalg.slogdet(root)[1]
 
@@ -44,7 +46,9 @@ def truth(name):
     if name == "logistic":
         return logistic_truth(**data)
     if name == "linear_50":
-        return stats.multivariate_normal(cov=data["x"] @ data["x"].T + np.eye(150)).logpdf(data["y"])
+        return stats.multivariate_normal(cov=data["x"] @ data["x"].T + np.eye(150)).logpdf(
+            data["y"]
+        )
     if name == "unequal_peaks":
         inside = np.diff(stats.norm(2.5, np.array([[0.3], [0.6], [1.0]])).cdf([-6, 6]))[:, 0]
         return np.log(inside**4 @ [0.3, 0.5, 0.2] / 12**4)

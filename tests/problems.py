@@ -122,6 +122,24 @@ def wishart():
 
 
 @problem
+def gaussian_process():
+    """Every draw factorises a matrix."""
+    gaps = np.subtract.outer(*[np.linspace(0, 5, 30)] * 2) ** 2
+    y = np.sin(np.linspace(0, 9, 30)) + 0.3 * np.random.default_rng(13).normal(size=30)
+
+    def covariance(xp, length):
+        return xp.exp(-gaps / length**2) + 0.09 * np.eye(30)
+
+    model = Model(
+        {"length": dist.Uniform(0.1, 4)},
+        lambda p, d: {"y": dist.MultivariateNormal(jnp.zeros(30), covariance(jnp, p["length"]))},
+    )
+    lengths, log_step = midpoints(0.1, 4, 200)
+    terms = [stats.multivariate_normal(cov=covariance(np, each)).logpdf(y) for each in lengths]
+    return Problem(model, {"y": y}, logsumexp(terms) + log_step - np.log(3.9))
+
+
+@problem
 def near_perfect_correlation():
     pairs = [(1, 1.01), (-0.5, -0.49), (0.3, 0.3), (-1.2, -1.21), (0.8, 0.79), (-0.1, -0.11)]
     model = Model(

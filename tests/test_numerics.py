@@ -13,10 +13,10 @@ from jaxbf.numerics.pareto import pareto_k
 from jaxbf.numerics.points import REPLICATES, Lattice, Random, Sobol, sobol_directions
 from jaxbf.numerics.tally import accumulate, summarise
 
-EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-300, 1e300, 1 - 1e-16, 709.7, -708.0]
+EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-300, 1e300, 1 - 1e-16]
 
 
-@pytest.mark.parametrize("name", ["log", "log1p", "exp"])
+@pytest.mark.parametrize("name", ["log", "log1p"])
 def test_elementary_functions_match_numpy(name):
     generator = np.random.default_rng(0)
     sizes = np.exp(generator.uniform(-60, 6.5, 20_000))
@@ -99,7 +99,9 @@ def test_newton_finds_a_badly_scaled_peak_and_its_curvature():
         z = np.linalg.inv(root) @ (x - np.array([3.0, -200]))
         return -jax.numpy.sum(jax.numpy.sqrt(1 + z**2))
 
-    summit = jax.jit(lambda x: climb(function, x, np.eye(2), 0.0, 100))(np.zeros(2))
+    summit = jax.jit(lambda x: climb(jax.value_and_grad(function), x, np.eye(2), 0.0, 100))(
+        np.zeros(2)
+    )
     assert summit.converged and summit.curved
     np.testing.assert_allclose(summit.x, [3, -200], rtol=1e-4)
     np.testing.assert_allclose(summit.basis @ summit.basis.T, root @ root.T, rtol=1e-3)

@@ -39,7 +39,7 @@ class Node:
     work: int = 0
     """Rough arithmetic operations per draw, where that is more than one per element."""
     inner: frozenset[str] = frozenset()
-    """The names of the operations that a loop does."""
+    """The names of the operations inside it."""
     order: int = field(default_factory=count().__next__)
 
     @property

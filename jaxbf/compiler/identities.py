@@ -54,6 +54,8 @@ def square(x: Value) -> Value:
 
 
 def absolute(x: Value) -> Value:
+    if is_op(x, "where") and is_op(x.inputs[1], "neg") and x.inputs[1].inputs[0] is x.inputs[2]:
+        return absolute(x.inputs[2])
     return pointwise("abs", lax.abs, x.inputs[0] if is_op(x, "neg") else x)
 
 
@@ -75,6 +77,8 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 def softplus(x: Value) -> Value:
     """log(1 + exp(x)), as a linear part and the log of a factor between 1 and 2."""
+    if is_op(x, "where") and not varies(x.inputs[0]) and not any(b.shape for b in x.inputs[1:]):
+        return where(x.inputs[0], *map(softplus, x.inputs[1:]))
     small = exp(neg(absolute(x)))
     linear = pointwise("max", lax.max, x, number(0, x))
     return add(linear, pointwise("log1p_of_fraction", special.log1p, small))

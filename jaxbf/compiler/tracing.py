@@ -15,8 +15,9 @@ from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 from jaxbf.compiler import graph, identities, sums
 from jaxbf.compiler.graph import Node, Value, expand, fill, is_float, is_number, varies
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.lapack import calls_lapack, unbatched
 
-_POINTWISE = frozenset(
+POINTWISE = frozenset(
     """abs acos acosh add and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp
     convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
     integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or rem round rsqrt
@@ -138,6 +139,8 @@ def _simple(equation: Any, inputs: list[Value]) -> Value | None:
         return identities.where(first, inputs[2], inputs[1])
     if name == "or" and first.dtype == bool and any(is_number(each, False) for each in inputs):
         return inputs[1] if is_number(first, False) else first
+    if name == "mul" and not any(map(varies, inputs)) and any(is_number(v, 0) for v in inputs):
+        return np.zeros((), result.dtype)  # A coefficient fixed at zero takes its covariate along.
     if varies(first) or varies(inputs[-1]):
         if is_float(first.dtype) and name in identities.FLOAT_RULES:
             return identities.FLOAT_RULES[name](*inputs)
@@ -145,7 +148,7 @@ def _simple(equation: Any, inputs: list[Value]) -> Value | None:
             return identities.square(first)
         if name == "reduce_sum" and is_float(first.dtype) and params["axes"] and not result.shape:
             return sums.total(first, equation.invars[0].aval.shape)
-    if name in _POINTWISE:
+    if name in POINTWISE:
         function = lambda *arrays: _bind(equation, *arrays)[0]  # noqa: E731
         return graph.pointwise(f"lax.{name}", function, *inputs, dtype=result.dtype)
     return None
@@ -199,7 +202,7 @@ def _dot(inputs: list[Value], dimensions: Any, dtype: Any) -> Value | None:
 
 def _opaque(equation: Any, inputs: list[Value]) -> list[Value]:
     """Anything else goes through `vmap`, in the precision that it was traced in."""
-    name = equation.primitive.name
+    name, lapack = equation.primitive.name, calls_lapack(equation)
     varying = [value for value in inputs if varies(value)]
 
     def one_draw(*arrays: Array) -> list[Array]:
@@ -211,11 +214,13 @@ def _opaque(equation: Any, inputs: list[Value]) -> list[Value]:
     def apply(*arrays: Array) -> list[Array]:
         lanes = max(array.shape[-1] for array in arrays)
         full = [graph.broadcast(a, (*v.shape, lanes)) for a, v in zip(arrays, varying, strict=True)]
-        return jax.vmap(one_draw, -1, -1)(*full)
+        return jax.vmap(unbatched(one_draw, lapack), -1, -1)(*full)
 
     results = [variable.aval for variable in equation.outvars]
     work, width = _cost(equation)
-    shared = Node(name, apply, tuple(varying), (width,), None, work=work)
+    shared = Node(
+        name, apply, tuple(varying), (width,), None, work=work, inner=frozenset(["lapack"] * lapack)
+    )
     pick = partial(Node, "output", inputs=(shared,))
     return [
         pick(apply=operator.itemgetter(index), shape=result.shape, dtype=result.dtype)

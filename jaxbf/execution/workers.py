@@ -75,6 +75,13 @@ def with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
             yield from tqdm(outcomes, "jaxbf", total, initial=done, leave=False, disable=None)
 
 
+def in_background(*functions: Callable[[], Any]) -> None:
+    """Start work whose only use is what it compiles, if another core is free to do it."""
+    if on_cpu() and worker_count() > 1 and not (tracing() or hasattr(_thread, "device")):
+        for function in functions:
+            _pool(worker_count()).submit(function)
+
+
 def map_tasks(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
     """The function's outcomes, in order. Tasks that are started by a task run in its thread."""
     if len(tasks) < 2 or tracing() or hasattr(_thread, "device"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxbf.execution.workers import map_tasks
+from jaxbf.execution.workers import in_background, map_tasks
 from jaxbf.methods.finish import Finish, sampling_trouble
 from jaxbf.methods.job import Job, concatenate, select, update
 from jaxbf.methods.method import Estimate, Method, most_points, whole_number
@@ -74,6 +74,8 @@ class Auto(Method):
         # A looser tolerance saves draws, but must not let a mode go unnoticed.
         negligible = min(self.tolerance, 0.01) / 100
         starts = self._starts(job)
+        if job.chunk == 1 and job.target.first_use():
+            _compile_ahead(job)
         peak = scout_batch(job, negligible)
         if starts is not None:
             peak = concatenate(
@@ -86,6 +88,11 @@ class Auto(Method):
         estimate = _quick(job, peak, peak.doubt(negligible), finish)
         affordable = self.max_evaluations - estimate.n_evaluations > THOROUGH_BUDGET
         troubled = sampling_trouble(estimate.finding) | np.isin(estimate.finding, _DOUBTS)
+        # Unless the thorough rung does better, this is why the quick rung's answer is all there is.
+        stuck = troubled & (estimate.finding != Finding.NO_SUPPORT)
+        estimate = estimate._replace(
+            finding=np.where(stuck, Finding.OUT_OF_BUDGET, estimate.finding)
+        )
         if not (hard := np.flatnonzero(troubled & affordable)).size:
             return estimate
 
@@ -112,6 +119,18 @@ class Auto(Method):
 _DOUBTS = [Finding.NO_MODE, Finding.SEVERAL_MODES]
 
 
+def _compile_ahead(job: Job) -> None:
+    """Compile the later stages beside the survey, by running them on nothing."""
+    target = job.target
+    nowhere = np.full((1, target.dimension), np.nan)
+    bases = np.eye(target.dimension)[None, None]
+    proposal = Proposal(target.no_frame(1), np.ones((1, 1)), nowhere[None], bases, np.zeros((1, 1)))
+    in_background(
+        lambda: proposal.average(job).tally(0, 0),
+        lambda: climb_from(job.singly()[0], target.no_frame(), nowhere),
+    )
+
+
 def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
     """Count against one data set's peak the mass of any other modes above the starts."""
     found = climb_from(job, peak.frame, convert(job, starts, job.target.no_frame(), peak.frame))
@@ -130,15 +149,17 @@ def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
         poor &= estimate.finding == Finding.NONE
         return estimate._replace(finding=np.where(poor, Finding.FEW_DRAWS, estimate.finding))
 
-    draws = 1024 if job.chunk > 1 else _pilot_draws(job.target)
+    draws = _pilot_draws(job)
     proposal = Proposal.at(peak.mode, peak.frame)
     quick = replace(finish, review=review, retry_below=2**15)
     return quick(job, proposal, peak.evaluations, draws, doubt=doubt)
 
 
-def _pilot_draws(target: Target) -> int:
-    """For one data set, a generous run costs little more than the call itself."""
-    return 2 ** int(np.clip(np.log2(2e7 / target.cost.work), 12, 14))
+def _pilot_draws(job: Job) -> int:
+    """In a batch, what usually just suffices. Alone, a generous run costs little more than a call."""
+    if job.chunk > 1:
+        return 2 ** int(np.clip(8 + job.target.dimension.bit_length(), 10, 13))
+    return 2 ** int(np.clip(np.log2(2e7 / job.target.cost.work), 12, 14))
 
 
 def _points(target: Target, start: Arrays) -> list[Arrays]:

@@ -183,7 +183,7 @@ class _Side(NamedTuple):
 
 def _fewest_proposed(job: Job) -> int:
     """For a cheap model, more draws cost little beside the checks."""
-    return CHECKED_DRAWS * (1 if job.target.cost[0] + 50 * job.target.dimension > 1000 else 3)
+    return CHECKED_DRAWS * (1 if job.target.cost.work + 50 * job.target.dimension > 1000 else 3)
 
 
 def _choose(job: Job, x: Array, draws: int) -> Array | None:

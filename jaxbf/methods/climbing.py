@@ -80,15 +80,15 @@ def climbs(
 ) -> Summit:
     """Climb from each start. Climbs that go abreast all wait for the slowest."""
 
+    @target.with_gradient
+    def objective(x: Array, prior_weight: Array) -> Array:
+        log_prior, log_likelihood = parts(target, x, data, frame)
+        return prior_weight * log_prior + log_likelihood
+
     def ascend(each: tuple[Array, Array]) -> Summit:
-        start, prior_weight = each
-
-        def objective(x: Array) -> Array:
-            x = x if target.gradient_cost else lax.stop_gradient(x)
-            log_prior, log_likelihood = parts(target, x, data, frame)
-            return prior_weight * log_prior + log_likelihood
-
-        return climb(objective, start, jnp.diag(spread), jnp.log(spread).sum(), steps)
+        start, weight = each
+        basis, log_volume = jnp.diag(spread), jnp.log(spread).sum()
+        return climb(lambda x: objective(x, weight), start, basis, log_volume, steps)
 
     each = starts, prior_weights
     ends = jax.vmap(ascend)(each) if abreast else lax.map(ascend, each)

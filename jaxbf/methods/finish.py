@@ -61,7 +61,7 @@ class Finish:
         retry &= useful > HOPELESS_EFFICIENCY * draws
         growth = np.where(short, growth, MOST_GROWTH)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, MOST_GROWTH)))
-        longer = np.minimum(longer, np.minimum(self.budget - spent, self.most_draws) // 1024 * 1024)
+        longer = np.minimum(longer, np.minimum(self.budget - spent, self.most_draws) // 512 * 512)
         again = (short | retry) & (longer > 1.2 * draws)
         estimate = estimate._replace(
             finding=np.where(

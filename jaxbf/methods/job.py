@@ -136,7 +136,7 @@ class Job:
         together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
         bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
         program = self.target.program((stage, together, *settings.items()), lambda: Program(bound))
-        items = self.batched, self.seeds, each
+        items = self.batched, self.seeds, each, np.arange(self.size)
         return map_batch(lambda part: program(self.shared, common, part), items, self.chunk)
 
     def run_where(
@@ -169,7 +169,7 @@ def _over_data_sets(
     stage: Stage, together: int, shared: Arrays, common: tuple, items: tuple
 ) -> Any:
     def one(item: tuple) -> Any:
-        batched, seed, each = item
+        batched, seed, each, _ = item
         return stage({**shared, **batched}, seed, *each, *common)
 
     count = len(items[1])
@@ -177,7 +177,19 @@ def _over_data_sets(
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(select(items, 0)))
     if together >= count:
         return jax.vmap(one)(items)
-    return jax.lax.map(one, items, batch_size=together if together > 1 else None)
+    if together > 1:
+        return jax.lax.map(one, items, batch_size=together)
+
+    # A short chunk repeats its last data set, which need not be run again.
+    def step(position: Array, results: Any) -> Any:
+        return jax.tree.map(
+            lambda a, b: a.at[position].set(b), results, one(select(items, position))
+        )
+
+    one = jax.jit(one)
+    shapes = jax.eval_shape(one, select(items, 0))
+    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), shapes)
+    return jax.lax.fori_loop(0, items[-1][-1] - items[-1][0] + 1, step, blank)
 
 
 def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage]:

@@ -123,7 +123,7 @@ def glide(
     momentum = special.normal_quantile(u[:, 2:])
     # Step sizes vary by particle, as no one size suits both a funnel's neck and its mouth.
     stride = size * jnp.exp(2 * u[:, :1] - 1.5)
-    slope = jax.value_and_grad(lambda x: _tempered(*target.log_densities(x, data, frame), beta))
+    slope = target.with_gradient(lambda x: _tempered(*target.log_densities(x, data, frame), beta))
     together = min(count, 2 ** max(1, 2**21 // target.gradient_cost).bit_length() // 2)
 
     def leap(state: tuple, index: Array) -> tuple[tuple, Array]:

@@ -44,5 +44,5 @@ def _values(job: Job, x: Array) -> tuple[Arrays, Array]:
 
 def _place(target: Target, data: Arrays, _seed: Array, x: Array) -> tuple[Arrays, Array]:
     parameters = jax.vmap(lambda point: target.place(point, data)[0])(x)
-    _, log_likelihood = in_blocks(target.vectorised(data, None), x.T, target.cost[1])
+    _, log_likelihood = in_blocks(target.vectorised(data, None), x.T, target.cost.width)
     return parameters, jnp.asarray(log_likelihood)

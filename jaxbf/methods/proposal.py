@@ -23,7 +23,7 @@ from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics import special
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace, stored
-from jaxbf.numerics.linear import column_sums, matmul
+from jaxbf.numerics.linear import column_sums, inverse, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 from jaxbf.numerics.points import evenly_spread
@@ -56,7 +56,7 @@ class Proposal(NamedTuple):
         return select(Proposal(frame, weights, means, bases, log_volumes), None)
 
     def average(self, job: Job, dtype: str = "float64") -> Average:
-        lanes = 2**16 if job.chunk == 1 else 2**9
+        lanes = 2**16 if job.chunk == 1 else 2**10
         return Average(job, integrand, (self,), dtype, lanes)
 
 
@@ -134,7 +134,7 @@ def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array,
     position = jnp.where(
         wide, u[0] / DEFENSIVE_SHARE, (u[0] - DEFENSIVE_SHARE) / (1 - DEFENSIVE_SHARE)
     )
-    starts, inverses = jnp.cumsum(weights) - weights, jnp.linalg.inv(bases)
+    starts, inverses = jnp.cumsum(weights) - weights, inverse(bases)
 
     def place(k: Array, x: Array) -> Array:
         return jnp.where(position >= starts[k], means[k, :, None] + matmul(bases[k], z), x)
@@ -158,7 +158,8 @@ def integrand(
     skews = None
     if len(proposal.weights) == 1:
         # A triangular basis keeps each axis with one parameter.
-        root = jnp.linalg.qr(proposal.bases[0].T, mode="r").T
+        root = proposal.bases[0]
+        root = jnp.linalg.qr(root.T, mode="r").T if target.dimension > 1 else root
         proposal = proposal._replace(bases=root[None])
         skews = _skews(lambda x: unnormalised(*densities(x)), proposal.means[0], root)
 

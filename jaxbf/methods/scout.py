@@ -202,7 +202,7 @@ class _Plan(NamedTuple):
                 first, first_density = points, density
                 starts = first.x.T[_choose_starts(climbs, density, first.log_likelihood, 0)]
                 ends = self.climb(
-                    run, target, starts, np.where(weak, WEAK_PRIOR, 1), first.spread, frame
+                    run, target, starts, np.where(weak, WEAK_PRIOR, 1.0), first.spread, frame
                 )
                 found.append(ends._replace(value=xp.where(weak, -np.inf, ends.value)))
             else:

@@ -198,7 +198,9 @@ class Thorough:
             tempered.finding != Finding.NONE
             or tempered.log_evidence < estimate.log_evidence - margin
         ):
-            return estimate._replace(n_evaluations=spent)
+            unfitted = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS])
+            finding = np.where(unfitted, Finding.NO_FIT, estimate.finding)
+            return estimate._replace(n_evaluations=spent, finding=finding)
         needed = tempered.n_evaluations * np.maximum((error / tolerance) ** 2 - 1, 0)
         return tempered._replace(
             finding=np.where(error > tolerance, Finding.OVER_TOLERANCE, Finding.NONE),

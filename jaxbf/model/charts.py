@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.nn import log_sigmoid, sigmoid
-from jax.scipy.special import gammaln
+from jax.scipy.special import gammaln, ndtr, ndtri
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from jaxbf.model.distributions import element_support, is_family, limits, unwrap
@@ -255,20 +255,20 @@ class Integer(Chart):
             offset, log_jacobian = jnp.exp(jnp.minimum(x, 40)), jnp.where(x < 40, x, -np.inf)
         else:
             count = jnp.asarray(high, float) - low + 1
-            offset = jnp.minimum(count * sigmoid(x), count - 1)
-            log_jacobian = jnp.log(count) + log_sigmoid(x) + log_sigmoid(-x)
+            offset = jnp.minimum(count * ndtr(x), count - 1)
+            log_jacobian = jnp.log(count) - (x**2 + np.log(2 * np.pi)) / 2
         value = (low + jnp.floor(offset)).astype(int)
         return value, jnp.sum(self.prior.log_prob(value)) + jnp.sum(log_jacobian)
 
     def locate(self, value: Array, frame: Frame | None = None, within: Array = 0.5) -> Array:
         low, high = limits(self.prior)
         offset = value - low + within
-        return jnp.log(offset if high is None else offset / (high - value + 1 - within))
+        return jnp.log(offset) if high is None else ndtri(offset / (high - low + 1))
 
     def draw(self, uniforms: Uniforms) -> tuple[Array, Array]:
         within = uniforms.take(self.shape)
         if isinstance(self.prior, dist.DiscreteUniform):
-            x = jnp.log(within / (1 - within))
+            x = normal_quantile(within, jnp.log)
             return x, self.place(x)[0]
         value = self._sample(uniforms.key()).astype(int)
         return self.locate(value, within=within), value

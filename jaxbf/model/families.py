@@ -75,7 +75,7 @@ class Normal(dist.Normal, Tuned):
 class BernoulliLogits(dist.BernoulliLogits, Tuned):
     def log_prob(self, value: Array) -> Array:
         value = jnp.asarray(value, float)
-        return _if_count(value, 1, -softplus((1 - 2 * value) * self.logits))
+        return _if_count(value, 1, -softplus(jnp.where(value > 0, -self.logits, self.logits)))
 
 
 class BernoulliProbs(dist.BernoulliProbs, Tuned):

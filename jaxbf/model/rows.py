@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.export import is_symbolic_dim, symbolic_shape
 from jax.extend.core import jaxprs_in_params
 
-from jaxbf.compiler.tracing import _POINTWISE
+from jaxbf.compiler.tracing import POINTWISE
 from jaxbf.model.likelihood import observations, user_terms
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
@@ -23,7 +23,7 @@ Groups = tuple[tuple[str, ...], ...]
 """The names of data entries, in sets whose first axes run over the same rows."""
 
 # These keep rows apart whenever the axis of rows comes through them whole.
-_HARMLESS = _POINTWISE | frozenset(
+_HARMLESS = POINTWISE | frozenset(
     """argmax argmin broadcast_in_dim concatenate copy dot_general
     igamma igammac iota polygamma pow reduce_and reduce_max reduce_min reduce_or reduce_prod
     reduce_sum regularized_incomplete_beta slice split squeeze stack stop_gradient transpose

@@ -23,6 +23,7 @@ from jaxbf.model.model import Arrays, Model, check_model
 from jaxbf.model.names import Named
 from jaxbf.model.variates import Uniforms
 from jaxbf.numerics.arrays import Array, is_traced
+from jaxbf.numerics.lapack import unbatched
 
 MOST_SHAPES = 32
 
@@ -36,6 +37,7 @@ class Cost(NamedTuple):
     """The most elements in one intermediate array."""
     may_cancel: bool
     """Whether it takes log-gamma functions of the parameters."""
+    calls_lapack: bool
 
 
 def prior_of(model: Model, name: str, parameters: Arrays, data: Arrays) -> Distribution:
@@ -78,7 +80,7 @@ class Target:
     """A model for data of one layout. Every method is for one draw and one data set."""
 
     def __init__(self, model: Model, data: Data) -> None:
-        self.model = model
+        self.model, self._used = model, False
         self._programs: dict[Hashable, Program] = {}
         self.coordinates: dict[str, slice] = {}
         self.values: dict[str, jax.ShapeDtypeStruct] = {}
@@ -160,6 +162,11 @@ class Target:
         known.insert(0, Target(model, data))
         del known[MOST_SHAPES:]
         return known[0]
+
+    def first_use(self) -> bool:
+        """True the first time that it is asked."""
+        first, self._used = not self._used, True
+        return first
 
     def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
         """A program for this target, made once."""
@@ -286,6 +293,14 @@ class Target:
         parameters, log_prior = self.place(x, data, frame)
         return log_prior, self.log_likelihood(parameters, data)
 
+    def with_gradient(self, function: Callable[..., Array]) -> Callable:
+        """The value and gradient of a function of the coordinates. With no gradient it is zero."""
+
+        def value(x: Array, *more: Array) -> Array:
+            return function(x if self.gradient_cost else jax.lax.stop_gradient(x), *more)
+
+        return unbatched(jax.value_and_grad(value), self.cost.calls_lapack)
+
     def vectorised(self, data: Arrays, frame: Frame | None) -> Vectorised:
         """`log_densities`, for coordinates of shape (dimension, draws)."""
         return Vectorised(lambda x: self.log_densities(x, data, frame), self.origin)
@@ -317,7 +332,9 @@ class Target:
     def cost(self) -> Cost:
         def find(data: Arrays) -> Cost:
             densities = self.vectorised(data, None)
-            return Cost(densities.work, densities.width, densities.uses("lgamma"))
+            return Cost(
+                densities.work, densities.width, densities.uses("lgamma"), densities.uses("lapack")
+            )
 
         return self.measure(find)
 

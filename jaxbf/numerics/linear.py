@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.numerics.arrays import Array, is_traced, stored
+from jaxbf.numerics.lapack import unbatched
 
 MOST_UNROLLED = 8
 
@@ -39,7 +40,9 @@ def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any
 def inverse(matrices: Array) -> Array:
     """Inverses that never raise: that of a singular or overflowed matrix is the identity."""
     if is_traced(matrices):
-        return jnp.linalg.inv(matrices)
+        return jnp.vectorize(unbatched(lambda m: jnp.linalg.inv(m)), signature="(n,n)->(n,n)")(
+            matrices
+        )
     with np.errstate(all="ignore"):
         usable = np.isfinite(np.linalg.slogdet(matrices)[1])[..., None, None]
     return np.linalg.inv(np.where(usable, matrices, np.eye(matrices.shape[-1])))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.lapack import unbatched
 
 MOST_GROWTH = 8.0
 
@@ -38,7 +39,7 @@ class _Climb(NamedTuple):
 
 
 def climb(
-    function: Callable[[Array], Array],
+    value_and_gradient: Callable[[Array], tuple[Array, Array]],
     start: Array,
     basis: Array,
     log_volume: Array,
@@ -54,7 +55,8 @@ def climb(
     dimension, epsilon = len(start), float(np.finfo(start.dtype).eps)
     spacing = 0.05 if epsilon > 1e-10 else 1e-5
     offsets = spacing * np.eye(dimension + 1, dimension, -1, dtype=start.dtype)
-    probe = jax.vmap(jax.value_and_grad(function))
+    probe = jax.vmap(value_and_gradient)
+    eigh = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)), dimension > 4)
 
     def step(state: _Climb) -> _Climb:
         here, slope, radius, stretch, _ = state
@@ -65,7 +67,7 @@ def climb(
         gradients = gradients @ here.basis
         hessian = (gradients[1:] - gradients[0]) / spacing
         smooth = jnp.isfinite(hessian).all()
-        curvatures, axes = jnp.linalg.eigh(jnp.where(smooth, -hessian, 0))
+        curvatures, axes = eigh(jnp.where(smooth, -hessian, 0))
         scales = jnp.minimum(lax.rsqrt(jnp.abs(curvatures)), MOST_GROWTH)
         new_slope = gradients[0] @ axes * scales
 

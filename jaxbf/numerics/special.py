@@ -17,15 +17,16 @@ from jaxbf.numerics.arrays import Array
 
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH_SERIES = [2 / (2 * power + 1) for power in range(10)]
-_LOG_2_HEAD, _LOG_2_TAIL = 0.6931471803691238, 1.9082149292705877e-10
 _FARTHEST_TAIL = 2.0**-36
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+def _polynomial(coefficients: Sequence[Array], x: Array) -> Array:
+    """By Estrin's scheme, whose products do not all wait on each other as Horner's do."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
+    odd_one = coefficients[len(coefficients) // 2 * 2 :]
+    return _polynomial([*(low + high * x for low, high in pairs), *odd_one], x * x)
 
 
 def _has_fast_log(x: Array) -> bool:
@@ -55,30 +56,6 @@ def log(x: Array) -> Array:
 def log1p(x: Array) -> Array:
     """log(1 + x), accurate for small x."""
     return jnp.log1p(x) if _has_fast_log(x) else _log_series(1 + x, x)
-
-
-@cache
-def _exp_fit() -> list[float]:
-    """Interpolates exp on the remainders, |r| <= log(2) / 2, as 1 + r + r² p(r)."""
-    half = math.log(2) / 2
-    taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 20)])
-    fit = np.polynomial.Chebyshev.cast(taylor, domain=[-half, half]).truncate(10)
-    return [1.0, 1.0, *np.polynomial.Polynomial.cast(fit).coef.tolist()]
-
-
-@jax.jit
-def exp(x: Array) -> Array:
-    """exp(x) = 2^k exp(r). It has no division, so it is quicker than XLA's rational function."""
-    if _has_fast_log(x):
-        return jnp.exp(x)
-    bounded = lax.select(x < -708.0, jnp.full_like(x, -708.0), x)
-    bounded = lax.select(x > 710.0, jnp.full_like(x, 710.0), bounded)
-    k = lax.round(bounded * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
-    remainder = bounded - k * _LOG_2_HEAD - k * _LOG_2_TAIL
-    # Adding 2^52 leaves an integer in the low bits. The scale is halved so that it cannot overflow.
-    half_scale = lax.bitcast_convert_type(k + (2.0**52 + 1022), jnp.int64) << 52
-    value = _polynomial([2 * c for c in _exp_fit()], remainder)
-    return jnp.where(x < -708.0, 0, value * lax.bitcast_convert_type(half_scale, jnp.float64))
 
 
 @cache

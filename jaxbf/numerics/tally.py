@@ -87,7 +87,7 @@ def _by_replicate(peak: Array, total: Array, squares: Array, peak_step: Array, n
     top = peak.max(0)
     scale = jnp.exp(peak - top)
     # Each lane's largest weight stands in for its order statistics: few lanes hold two of them.
-    candidates = peak.reshape(-1, min(lanes, 1024)).max(0) - top.max()
+    candidates = peak.reshape(-1, min(lanes, max(128, min(lanes // 4, 1024)))).max(0) - top.max()
     tail = lax.top_k(
         jnp.pad(candidates, (0, TAIL), "constant", constant_values=-np.inf).astype(jnp.float32),
         TAIL,
@@ -115,7 +115,7 @@ class Summary(NamedTuple):
     pareto_k: Array
     peak_at: Array
     nan_at: Array
-    """The last two hold a few points' indices on a last axis: the best first, and NaNs first."""
+    """The last two hold a few points' indices on a last axis: of high weight, the best first; and NaNs."""
 
 
 def summarise(tally: Tally, count: Array, independent: bool = False) -> Summary:
@@ -138,7 +138,7 @@ def summarise(tally: Tally, count: Array, independent: bool = False) -> Summary:
         k = pareto_k(xp.exp(tally.tail - top))
         reach = k.clip(0.6, 0.9) / (1 - k.clip(0.6, 0.9))
         unseen = xp.maximum(1 / total - 2 * concentration, 0) * reach
-        worst_first = xp.argsort(-tally.peak, -1)[..., :4]
+        best = xp.take_along_axis(tally.peak_at, tally.peak.argmax(-1, keepdims=True), -1)
         return Summary(
             xp.log(total) + top[..., 0] - xp.log(count),
             xp.sqrt(variance + unseen**2),
@@ -146,7 +146,7 @@ def summarise(tally: Tally, count: Array, independent: bool = False) -> Summary:
             1 / total,
             unseen,
             k,
-            xp.take_along_axis(tally.peak_at, worst_first, -1),
+            xp.concatenate([best, tally.peak_at[..., :7]], -1),
             tally.nan_at.reshape(*total.shape, 8, -1).max(-1),
         )
 

@@ -153,6 +153,17 @@ class Finding(IntEnum):
         "The draws miss a mode that holds about {unvisited_share:.0%} of the posterior. Leave out "
         "samples, and Auto() will cover every mode that it finds.",
     )
+    OUT_OF_BUDGET = (
+        Status.UNRELIABLE,
+        "The posterior is not one smooth peak, and the evaluations ran out before it was mapped. "
+        "Raise max_evaluations.",
+    )
+    NO_FIT = (
+        Status.UNRELIABLE,
+        "No proposal fitted the posterior (effective sample size {effective_sample_size:.3g}, "
+        "Pareto k {pareto_k:.2f}), and SMC did not mix. Raise max_evaluations, narrow very vague "
+        "priors, or integrate some parameters out.",
+    )
     IMPROPER_POSTERIOR = (
         Status.UNRELIABLE,
         "The posterior is improper: the data do not confine a parameter that has an improper "

@@ -1,0 +1,27 @@
+"""Keeps batched LAPACK calls out of our programs where they can deadlock.
+
+Before JAX 0.12, a large batched call on a CPU blocks one thread of XLA's pool while it waits for
+the others. As many such calls at once as there are threads wait for ever.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.custom_batching import sequential_vmap
+from jax.extend.core import jaxprs_in_params
+
+_PRIMITIVES = frozenset({"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"})
+
+
+def calls_lapack(equation: Any) -> bool:
+    """Whether an equation of a jaxpr does, itself or in anything that it calls."""
+    inner = (each for called in jaxprs_in_params(equation.params) for each in called.eqns)
+    name = equation.primitive.name
+    return name in _PRIMITIVES or name == "custom_linear_solve" or any(map(calls_lapack, inner))
+
+
+def unbatched(function: Callable, needed: bool = True) -> Callable:
+    """The function, made to loop under `vmap` if a batched call could deadlock."""
+    at_risk = jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
+    return sequential_vmap(function) if needed and at_risk else function
