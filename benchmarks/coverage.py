@@ -1,4 +1,4 @@
-"""How often the error bars cover: `python -m benchmarks.coverage [--method M] [--keys N] [NAME ...]`."""
+"""How often the error bars cover the truth: `python -m benchmarks.coverage [NAME ...]`."""
 
 import argparse
 import time

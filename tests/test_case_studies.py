@@ -10,6 +10,7 @@ from scipy import special, stats
 import jaxbf
 from jaxbf.__main__ import main
 from jaxbf.examples import challenger, forgetting
+from jaxbf.examples.routes import other_routes
 from tests.checks import assert_right
 
 
@@ -38,6 +39,16 @@ def test_forgetting_bayes_factors():
     assert grid.bf == pytest.approx(1221.39, abs=0.005) and grid.label == "decisive"
     assert_right(random, np.log(1221.419), most_error=0.04)
     assert_right(default, np.log(1221.419), most_error=0.002)
+
+
+def test_the_other_routes_agree():
+    pairs = [
+        (forgetting.exponential, forgetting.power, forgetting.DATA, np.log(1221.419)),
+        (challenger.temperature, challenger.constant, challenger.DATA, -1.614626),
+    ]
+    for *arguments, truth in pairs:
+        for factor in other_routes(*arguments).values():
+            assert_right(factor, truth, most_error=0.02)
 
 
 def test_challenger_ratios():

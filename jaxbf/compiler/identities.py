@@ -27,7 +27,7 @@ def add(a: Value, b: Value) -> Value:
 
 def neg(x: Value) -> Value:
     if isinstance(x, np.ndarray | np.generic):
-        return -x
+        return np.negative(x)
     return x.inputs[0] if is_op(x, "neg") else pointwise("neg", lax.neg, x)
 
 

@@ -46,7 +46,7 @@ class Vectorised:
 
     def __init__(self, function: Callable, *examples: Any) -> None:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-        self._structure = jax.tree.structure(shapes)
+        self._structure: Any = jax.tree.structure(shapes)
         self._arguments = [
             Node("argument", np.asarray, (), a.shape, a.dtype) for a in traced.in_avals
         ]
@@ -88,7 +88,8 @@ def _read(closed: Any, arguments: Sequence[Value]) -> list[Value]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+        dtype = atom.aval.dtype
+        return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else known[atom]
 
     for equation in jaxpr.eqns:
         outputs = _translate(equation, [read(atom) for atom in equation.invars])

@@ -10,6 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import jaxbf
+from jaxbf.examples.routes import other_routes, print_routes
 
 # fmt: off
 DATA = {
@@ -47,11 +48,13 @@ def report() -> None:
     print("Challenger O-rings: P(damage) = 1 / (1 + exp(beta t + alpha)) against beta = 0\n")
     aitkin = jaxbf.posterior_likelihood_ratio(temperature, constant, DATA)
     low, high = np.exp(np.quantile(aitkin.log_ratios, [0.05, 0.95]))
-    print(
-        f"The likelihood ratio at one posterior draw: from {low:.0f} to {high:.0f}, nine times in ten\n"
-    )
+    print(f"The likelihood ratio at one posterior draw: {low:.0f} to {high:.0f}, 9 times in 10\n")
     print(aitkin, jaxbf.bayes_factor(temperature, constant, DATA), sep="\n\n")
-    print(EXPLANATION, "\n\nprior sd   Bayes factor")
+    print(EXPLANATION, "\n\nOther routes to the same Bayes factor:")
+    routes = other_routes(temperature, constant, DATA)
+    routes["Savage-Dickey ratio"] = jaxbf.savage_dickey(temperature, DATA, null={"beta": 0.0})
+    print_routes(routes)
+    print("\nprior sd   Bayes factor")
     for width, factor in zip(WIDTHS[::3], sensitivity().bf[::3], strict=True):
         print(f"{width:8.4g}   {factor:.3g}")
 

@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import jaxbf
+from jaxbf.examples.routes import other_routes, print_routes
 
 DATA = {"t": np.array([1, 3, 6, 9, 12, 18]), "recalled": np.array([94, 77, 40, 26, 24, 16])}
 CURVES: dict[str, Callable] = {
@@ -69,6 +70,8 @@ def report() -> None:
         print(f"{label:28}{first[label]:13.5f}{second[label]:13.5f}")
     for label, factor in factors().items():
         print(f"\n{label}: {factor.bf:.2f}\n{factor}")
+    print("\nOther routes to the same Bayes factor:")
+    print_routes(other_routes(exponential, power, DATA))
 
 
 def draw(left: Any, right: Any) -> None:

@@ -7,13 +7,18 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-CPU_OPTIONS = {
+CPU_OPTIONS: dict[str, Any] = {
     # XLA stops at 256-bit vectors unless asked; narrower processors ignore the wish.
     "xla_cpu_prefer_vector_width": 512,
     # We run a thread per core, and XLA splitting each small loop again only adds waiting.
     # JAX 0.10 would drop optimisation barriers before fusion, which is when we need them.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
+
+BRIEF_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+"""For programs that take far longer to compile than they will ever run."""
+if jax.__version_info__ < (0, 11):
+    BRIEF_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -32,13 +37,16 @@ def tracing() -> bool:
 class Program:
     """A jitted function. Inside a trace it joins the caller's program, under their settings."""
 
-    def __init__(self, function: Callable, static_argnames: Sequence[str] = ()) -> None:
+    def __init__(
+        self, function: Callable, static_argnames: Sequence[str] = (), brief: bool = False
+    ) -> None:
         self.function, self.static_argnames = function, static_argnames
+        self._options = CPU_OPTIONS | (BRIEF_OPTIONS if brief else {})
         self._nested = jax.jit(function, static_argnames=static_argnames)
 
     @cached_property
     def _compiled(self) -> Callable:
-        options = CPU_OPTIONS if on_cpu() else None
+        options = self._options if on_cpu() else None
         return jax.jit(
             self.function, static_argnames=self.static_argnames, compiler_options=options
         )

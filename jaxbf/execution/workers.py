@@ -75,9 +75,25 @@ def with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
             yield from tqdm(outcomes, "jaxbf", total, initial=done, leave=False, disable=None)
 
 
+@cache
+def _overseers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(worker_count(), "jaxbf-overseer")
+
+
+def side_by_side(function: Callable[[Task], Outcome], jobs: Sequence[Task]) -> list[Outcome]:
+    """For jobs that mostly use one core. Unlike tasks, they can still share out their own work."""
+    if len(jobs) < 2 or not _has_spare_cores():
+        return list(map(function, jobs))
+    return list(_overseers().map(function, jobs))
+
+
+def _has_spare_cores() -> bool:
+    return on_cpu() and worker_count() > 1 and not (tracing() or hasattr(_thread, "device"))
+
+
 def in_background(*functions: Callable[[], Any]) -> None:
     """Start work whose only use is what it compiles, if another core is free to do it."""
-    if on_cpu() and worker_count() > 1 and not (tracing() or hasattr(_thread, "device")):
+    if _has_spare_cores():
         for function in functions:
             _pool(worker_count()).submit(function)
 

@@ -57,16 +57,19 @@ class Auto(Method):
         if not (isinstance(self.tolerance, numbers.Real) and 0 < self.tolerance < math.inf):
             raise ValueError(f"tolerance must be a positive number, not {self.tolerance!r}.")
         budget = whole_number("max_evaluations", self.max_evaluations, 1, most_points())
-        starts = [self.starts] if isinstance(self.starts, Mapping) else list(self.starts or ())
-        if not all(isinstance(start, Mapping) for start in starts):
+        if not all(isinstance(start, Mapping) for start in self._start_list):
             raise TypeError("starts must be a dict of parameter values, or a list of such dicts.")
-        vars(self).update(max_evaluations=budget, starts=tuple(starts) or None)
+        vars(self).update(max_evaluations=budget)
+
+    @property
+    def _start_list(self) -> list[Arrays]:
+        return [self.starts] if isinstance(self.starts, Mapping) else list(self.starts or ())
 
     def check(self, *jobs: Job) -> None:
         require_host("Auto")
         check_dimension(*jobs)
         known = [name for job in jobs for name in job.target.model.declared]
-        for start in self.starts or ():
+        for start in self._start_list:
             if unknown := [name for name in start if name not in known]:
                 raise unknown_name("parameter (named by starts)", unknown[0], dict.fromkeys(known))
 
@@ -105,12 +108,12 @@ class Auto(Method):
                 found = rung.estimate()
             return found or select(estimate, [index])._replace(n_evaluations=np.array([rung.spent]))
 
-        tasks = list(zip(hard, job.subset(hard).singly(), strict=True))
+        tasks = list(zip(hard.tolist(), job.subset(hard).singly(), strict=True))
         return update(estimate, hard, concatenate(list(map_tasks(go_up, tasks))))
 
     def _starts(self, job: Job) -> Array | None:
         """The user's starts as coordinates. A parameter that is left out takes a central value."""
-        points = [point for start in self.starts or () for point in _points(job.target, start)]
+        points = [point for start in self._start_list for point in _points(job.target, start)]
         return (
             np.stack([job.run(_locate, common=(point,)) for point in points], 1) if points else None
         )
@@ -156,7 +159,7 @@ def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
 
 
 def _pilot_draws(job: Job) -> int:
-    """In a batch, what usually just suffices. Alone, a generous run costs little more than a call."""
+    """In a batch, what usually suffices. Alone, a generous run costs little more than a call."""
     if job.chunk > 1:
         return 2 ** int(np.clip(8 + job.target.dimension.bit_length(), 10, 13))
     return 2 ** int(np.clip(np.log2(2e7 / job.target.cost.work), 12, 14))

@@ -189,7 +189,7 @@ def probe_nans(target: Target, data: Arrays, best: Array, broken: Array) -> tupl
 
     def close_in(ends: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple]:
         x = ends[0][:, None] + fractions[:, None] * (ends[1] - ends[0])[:, None]
-        values = sum(densities(x.reshape(-1, target.dimension).T)).reshape(len(x), -1)
+        values = jnp.add(*densities(x.reshape(-1, target.dimension).T)).reshape(len(x), -1)
         last = jnp.where(values < np.inf, np.arange(len(fractions)), 0).max(1)
         lines = np.arange(len(x))
         ends = x[lines, last], x[lines, jnp.minimum(last + 1, len(fractions) - 1)]

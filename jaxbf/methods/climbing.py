@@ -62,7 +62,8 @@ def survey(
     x = jnp.where(np.isnan(stretch), (x - centre) / spread, centre + stretch * (x - centre))
     x = stored(x + pull * (towards[:, None] - x))
     densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
-    return Survey(x, *in_blocks(densities, x, target.cost.width), jnp.minimum(spread[:, 0], 2))
+    log_prior, log_likelihood = in_blocks(densities, x, target.cost.width)
+    return Survey(x, log_prior, log_likelihood, jnp.minimum(spread[:, 0], 2))
 
 
 def climbs(

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxbf.execution.programs import tracing
+from jaxbf.execution.workers import side_by_side
 from jaxbf.methods.auto import Auto
 from jaxbf.methods.averaging import MOST_ROUNDING, rounding_error
 from jaxbf.methods.bridge import Bridge
@@ -63,6 +64,8 @@ def evidences(
 ) -> list[Evidence]:
     """Each model's evidence, after checking all of them. It does not warn."""
     method, inputs = prepare(models, data, method, key, batch, samples)
+    if isinstance(method, Auto) and not inputs[0].is_batch:
+        return side_by_side(lambda each: each.evidence(method), inputs)
     return [each.evidence(method) for each in inputs]
 
 

@@ -63,7 +63,7 @@ class Grid(Method):
                 ordered and all(np.isfinite(end).all() for end in pair) and np.less(*pair).all()
             ):
                 raise ValueError(
-                    f"The bounds of {name!r} must be finite (low, high) with low < high, not {pair}."
+                    f"The bounds of {name!r} must be finite, with low < high, not {pair}."
                 )
         cells = whole_number("cells", self.cells, 1)
         vars(self).update(cells=cells, dtype=precision_name(self.dtype))
@@ -183,7 +183,14 @@ def _rows(name: str, shape: tuple, low: Any, high: Any, discrete: bool, bounds: 
 
 
 def _integrand(
-    target: Target, data: Arrays, _seed: Array, lanes: int, bounds: Array, *lattice: Array
+    target: Target,
+    data: Arrays,
+    _seed: Array,
+    lanes: int,
+    bounds: Array,
+    cells: Array,
+    first: Array,
+    spacing: Array,
 ) -> Integrand:
     def place(u: Array) -> tuple[Arrays, Array]:
         log_priors = []
@@ -214,7 +221,7 @@ def _integrand(
         return jnp.where(log_prior == -np.inf, log_prior, weighted)
 
     return Integrand(
-        Lattice(*lattice, lanes=lanes),
+        Lattice(cells, first, spacing, lanes),
         Vectorised(log_weight, target.origin),
         lambda u: target.locate(place(u)[0], data),
     )

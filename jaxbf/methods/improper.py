@@ -83,7 +83,6 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
     own = np.concatenate([axes[target.coordinates[name]] for name in target.improper])
 
     def log_posterior(x: Array) -> Array:
-        x = x if target.gradient_cost else lax.stop_gradient(x)
         value = unnormalised(*target.log_densities(x, data, None))
         return jnp.where(value < np.inf, value, -np.inf)
 
@@ -99,7 +98,7 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
 
             starts = jnp.stack([x, x + (distance - before) * trend])
             start = starts[jax.vmap(pinned)(starts).argmax()]
-            top = climb(pinned, start, jnp.asarray(axes), jnp.zeros(()), 60)
+            top = climb(target.with_gradient(pinned), start, jnp.asarray(axes), jnp.zeros(()), 60)
             log_mass = top.value + top.log_volume + jnp.log(distance)
             return (top.x, (top.x - x) / (distance - before)), log_mass
 

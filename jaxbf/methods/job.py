@@ -69,7 +69,7 @@ class Job:
         if self.target.model.likelihood is None:
             return {name: self._real_rows(name) for name in self.lengths}
         if not self.by_length:
-            return self.run(_usage, together=None)
+            return self.run(_usage, together=None, brief=True)
 
         def padded(job: Job, _indices: Array) -> dict[str, checks.Usage]:
             shapes = {name: value.shape[1:] for name, value in self.data.items()}
@@ -120,6 +120,7 @@ class Job:
         *each: Any,
         common: tuple = (),
         together: int | None = 1,
+        brief: bool = False,
         **settings: Any,
     ) -> Any:
         """`stage(target, data, seed, *each, *common, **settings)` for every data set.
@@ -128,14 +129,17 @@ class Job:
             each: Arguments with a leading axis over data sets.
             common: Arguments that all data sets share. New values do not recompile.
             together: How many data sets a CPU handles side by side; None for a whole chunk.
+            brief: Whether to compile quickly, at some cost in speed.
             settings: Hashable constants. New values compile a new program.
         """
         if self.by_length:
-            given = {"common": common, "together": together, **settings}
+            given = {"common": common, "together": together, "brief": brief, **settings}
             return self._each_length(lambda job, at: job.run(stage, *select(each, at), **given))
         together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
         bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
-        program = self.target.program((stage, together, *settings.items()), lambda: Program(bound))
+        program = self.target.program(
+            (stage, together, *settings.items()), lambda: Program(bound, brief=brief)
+        )
         items = self.batched, self.seeds, each, np.arange(self.size)
         return map_batch(lambda part: program(self.shared, common, part), items, self.chunk)
 

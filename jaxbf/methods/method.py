@@ -48,10 +48,10 @@ def whole_number(name: str, value: Any, least: int, most: float = np.inf) -> int
 
 
 def precision_name(dtype: Any) -> str:
-    """ "float32" or "float64"."""
+    """The name of a dtype that the methods take."""
     names = {"float32": np.float32, "float64": np.float64}
     for name, known in names.items():
-        if dtype == name or dtype == known or (dtype is float and name == "float64"):
+        if dtype in (name, known) or (dtype is float and name == "float64"):
             return name
     raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
 

@@ -78,7 +78,7 @@ def evolve(
     def step(index: Array, state: tuple) -> tuple:
         x, value, log_likelihood, accepted, broken = state
         u = stored(randomness.block(index, x.dtype))
-        kind, spread, sign, threshold, choice = *u[:4], u[4:]
+        (kind, spread, sign, threshold), choice = u[:4], u[4:]
         first, second = ((derive(seed, index, i) % count).astype(int) for i in range(2))
         difference = lax.dynamic_slice_in_dim(doubled, first, count, 1)
         difference -= lax.dynamic_slice_in_dim(doubled, second, count, 1)
@@ -117,7 +117,7 @@ def glide(
     beta: Array,
     size: Array,
 ) -> Moved:
-    """One trajectory of Hamiltonian Monte Carlo (Neal 2011), preconditioned by a covariance root."""
+    """A trajectory of Hamiltonian Monte Carlo (Neal 2011), preconditioned by `root`."""
     count, dimension = x.shape
     u = Random(seed, dimension + 2, count).block(0, x.dtype).T
     momentum = special.normal_quantile(u[:, 2:])

@@ -126,7 +126,7 @@ def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array,
     radius_squared = stored(jnp.where(wide, wide_scale, core_scale) * growth)
     z = stored(z * stored(jnp.sqrt(radius_squared / s)))
     if skews is not None:
-        bend = jnp.where(z < 0, *skews.astype(u.dtype)[..., None]) * jnp.abs(z)
+        bend = jnp.where(z < 0, skews[0, :, None], skews[1, :, None]).astype(u.dtype) * jnp.abs(z)
         x = means[0, :, None] + matmul(bases[0], stored(z * (1 + bend)))
         log_jacobian = log_volumes[0] + column_sums(special.log(1 + 2 * bend))
         return stored(x), _log_density(radius_squared, dimension) - log_jacobian

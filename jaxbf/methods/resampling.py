@@ -49,7 +49,7 @@ def _resample_one(average: Average, count: int, log_mean: float, draws: int) -> 
         reached = passed + np.cumsum(shares[order])
         first, last = np.searchsorted(marks, [passed, reached[-1]])
         chosen.append(start + order[np.searchsorted(reached, marks[first:last], "right")])
-        passed, heaviest = reached[-1], max(heaviest, (shares.max(), start + shares.argmax()))
+        passed, heaviest = reached[-1], max(heaviest, (shares.max(), start + int(shares.argmax())))
     indices = np.concatenate(chosen)
     indices = np.append(indices, [heaviest[1]] * (draws - len(indices))).astype(int)
 

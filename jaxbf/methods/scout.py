@@ -175,7 +175,7 @@ class _Plan(NamedTuple):
     def climb(self, run: Callable, target: Target, *arguments: Any) -> Summit:
         abreast = not on_cpu() or self.effort == GLANCE or _step_cost(target) < 3e3
         settings = {"steps": self.effort.steps, "abreast": abreast, "parts": self.parts}
-        return run(climbing.climbs, *arguments, **settings)
+        return run(climbing.climbs, *arguments, brief=_step_cost(target) < 3e4, **settings)
 
     def search(self, run: Callable, target: Target, frame: Frame) -> Scouting:
         """Rounds alternate. One climbs from the densest points, from random ones, and up the
@@ -229,7 +229,7 @@ class _Plan(NamedTuple):
 def _search_in_one_program(
     target: Target, data: Arrays, seed: Array, frame: Frame, plan: _Plan
 ) -> Scouting:
-    def run(stage: Callable, *arguments: Any, **settings: Any) -> Any:
+    def run(stage: Callable, *arguments: Any, brief: bool = False, **settings: Any) -> Any:
         return jax.jit(partial(stage, target, **settings))(data, seed, *arguments)
 
     return plan.search(run, target, frame)

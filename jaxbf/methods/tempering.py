@@ -24,7 +24,7 @@ DECORRELATED = 0.3
 def log_densities(job: Job, x: Array, frame: Frame) -> tuple[Array, Array]:
     """The log prior and log likelihood at any number of points."""
     padded = np.resize(x, (-(-len(x) // BLOCK), BLOCK, x.shape[-1]))
-    parts = list(map_tasks(lambda block: run_one(job, moves.densities, block, frame), padded))
+    parts = list(map_tasks(lambda block: run_one(job, moves.densities, block, frame), list(padded)))
     log_prior, log_likelihood = np.concatenate(parts, 1)[:, : len(x)]
     return log_prior, log_likelihood
 

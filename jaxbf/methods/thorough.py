@@ -121,7 +121,7 @@ class Thorough:
         if len(particles):
             mixture = mixture.refitted(particles, np.ones(len(particles)), 3)
         count = int(np.clip(4 * self.dimension**2, 4096, 2**16)) * ambition
-        best, best_cost, stalled = mixture, np.inf, 0
+        best, best_cost, stalled = mixture, np.inf, 0.0
         while stalled < 2 and self.left > 4 * count:
             mixture = mixture.evened(0.1)
             drawn = mixture.sample(self.generator, count)

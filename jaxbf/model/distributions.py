@@ -39,7 +39,7 @@ def element_support(distribution: Distribution) -> Any:
     return support
 
 
-def limits(distribution: Distribution) -> tuple[Array | None, Array | None]:
+def limits(distribution: Distribution) -> tuple[Array, Array]:
     """The lowest and highest value of each element, or None where there is no limit."""
     support = element_support(distribution)
     if isinstance(support, type(constraints.boolean)):

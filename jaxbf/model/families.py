@@ -25,7 +25,7 @@ _NUMPYRO_SETTINGS = threading.RLock()
 
 def nan_if_invalid(distribution: Distribution) -> Array:
     """NaN where an argument is out of its range, and 0 elsewhere. The boundary is allowed."""
-    invalid = np.False_
+    invalid: Array = np.False_
     for name, constraint in distribution.arg_constraints.items():
         if (value := vars(distribution).get(name)) is None:
             continue

@@ -61,7 +61,7 @@ class Model:
     def _check_prior(self) -> None:
         if not isinstance(self.prior, Mapping):
             raise TypeError(
-                f"prior must be a dict from names to distributions, not {type(self.prior).__name__}."
+                f"prior must be a dict from names to distributions, not {self.prior!r}."
             )
         for name, prior in self.prior.items():
             if not isinstance(name, str) or not callable(prior) or isinstance(prior, type):

@@ -64,7 +64,7 @@ def _quantile_fit(degree: int) -> tuple[list[float], float, float]:
     top = math.sqrt(1 - math.log(4 * _FARTHEST_TAIL))
     middle, half_width = (top + 1) / 2, (top - 1) / 2
 
-    def ratio(position: np.ndarray) -> np.ndarray:
+    def ratio(position: Array) -> Array:
         log_product = 1 - (middle + half_width * position) ** 2
         centred = np.sqrt(-np.expm1(log_product))
         return -scipy.special.ndtri(np.exp(log_product) / (2 + 2 * centred)) / centred

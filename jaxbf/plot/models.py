@@ -26,7 +26,7 @@ def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Ar
     if model.likelihood is None:
         raise TypeError("This picture needs a model written with likelihood, not log_likelihood.")
     y = observed[0] if y is None and len(observed) == 1 else y
-    if y not in observed:
+    if y is None or y not in observed:
         raise ValueError(f"Choose the observed entry to draw with y=, from {list(observed)}.")
     positions = np.arange(data[y].size) if x is None else data[x]
     if data[y].ndim != 1 or positions.shape != data[y].shape:
