@@ -12,6 +12,7 @@ from scipy import stats
 import jaxbf
 from jaxbf import SMC, Grid, Importance, Laplace, Model, MonteCarlo, Status, UnreliableWarning
 from jaxbf.examples.forgetting import DATA, exponential
+from jaxbf.methods import averaging
 from tests.checks import assert_right
 from tests.problems import PROBLEMS
 
@@ -59,6 +60,16 @@ def test_laplace_is_exact_for_a_gaussian_but_says_that_it_is_approximate():
     result = jax.jit(lambda y: jaxbf.evidence(NORMAL, {"y": y}, method=Laplace(), batch="y"))(ROWS)
     np.testing.assert_allclose(result.log_evidence, TRUTHS, atol=1e-7)
     assert (result.status == Status.APPROXIMATE).all() and np.isnan(result.standard_error).all()
+
+
+def test_the_accelerator_layout_gives_the_same_answers(monkeypatch):
+    """This checks that path's logic on whatever device is present, and not its speed."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(averaging, "GPU_LANES", 2**17)
+    model, many = Model(NORMAL.prior, NORMAL.likelihood), np.resize(ROWS, (150, 3))
+    for method in (MonteCarlo(300_000, dtype="float32"), FIXED_COST[2]):
+        assert_right(jaxbf.evidence(model, {"y": ROWS[0]}, method=method), TRUTHS[0])
+    assert_right(jaxbf.evidence(model, {"y": many}, batch="y"), np.resize(TRUTHS, 150))
 
 
 def test_auto_inside_jit_names_the_alternatives():

@@ -109,10 +109,10 @@ class Model:
 
     def remember(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Keep what is costly to rebuild, such as compiled code, for as long as the model lives."""
-        kept = self._memory.pop(key) if key in self._memory else make()
-        self._memory[key] = kept
-        if len(self._memory) > MOST_REMEMBERED:
-            del self._memory[next(iter(self._memory))]
+        kept = self._memory.pop(key, None)
+        kept = self._memory.setdefault(key, make() if kept is None else kept)
+        for oldest in list(self._memory)[:-MOST_REMEMBERED]:
+            self._memory.pop(oldest, None)
         return kept
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, stored
 from jaxbf.numerics.hashing import derive, mix
 
 REPLICATES = 32
@@ -59,8 +59,9 @@ class Random:
         self.dimension, self.lanes = dimension, lanes
         streams = np.arange(dimension * REPLICATES, dtype=np.uint32).reshape(-1, REPLICATES)
         self._seeds = derive(seed, streams)
-        self._lane_seeds = jnp.tile(self._seeds, (1, lanes // REPLICATES))
-        self._lane_codes = self._code(np.arange(lanes, dtype=np.uint32) // REPLICATES)
+        # A GPU's table is too large to be a constant of the program.
+        xp = np if lanes <= 2**16 else jnp
+        self._codes = self._code(xp.arange(lanes // REPLICATES, dtype=np.uint32))
 
     def _code(self, position: Array) -> Array:
         """A map of positions within a replicate that is linear over XOR."""
@@ -75,7 +76,8 @@ class Random:
 
     def block(self, step: Array, dtype: Any) -> Array:
         head = self._code(jnp.asarray(step, np.uint32)[None] * (self.lanes // REPLICATES))
-        return _to_unit(self._scramble(self._lane_codes ^ head, self._lane_seeds), dtype)
+        words = self._scramble((self._codes ^ head)[..., None], self._seeds[:, None, :])
+        return stored(_to_unit(words, dtype)).reshape(self.dimension, self.lanes)
 
 
 class Sobol(Random):

@@ -115,7 +115,7 @@ class Summary(NamedTuple):
     pareto_k: Array
     peak_at: Array
     nan_at: Array
-    """The last two hold a few points' indices on a last axis: of high weight, the best first; and NaNs."""
+    """These two hold indices on a last axis: of heavy points, the heaviest first, and of NaNs."""
 
 
 def summarise(tally: Tally, count: Array, independent: bool = False) -> Summary:
