@@ -26,6 +26,7 @@ def report(benchmark):
 
     def add(group, label, ours, rivals):
         benchmark.extra_info.update(jaxbf=ours, **rivals)
+        print(f"\n{group}, {label}: jaxbf {ours:.3g}, {rivals}")
         _speedups[group].append((label, ours, rivals))
 
     return add

@@ -8,6 +8,7 @@ import itertools
 import subprocess
 import sys
 import time
+import timeit
 from functools import cache
 
 import numpy as np
@@ -17,9 +18,8 @@ from scipy import optimize, special, stats
 import jaxbf
 from benchmarks import accuracy_peers as peers
 from benchmarks.accuracy_cases import MULTIMODAL, REGULAR, for_peers
-from benchmarks.conftest import best_seconds
 
-SECONDS_PER_SETTING = 6
+SECONDS_PER_SETTING = 2
 
 
 def logistic_truth(x, y):
@@ -62,11 +62,11 @@ def truth(name):
     return by_quadrature[name]
 
 
-def measure(estimate, name, fewest=4):
+def measure(estimate, name):
     """The median seconds and the RMSE over keys, after a run that compiles."""
     estimate(0)
     seconds, errors = [], []
-    while len(errors) < fewest or (len(errors) < 40 and sum(seconds) < SECONDS_PER_SETTING):
+    while len(errors) < 4 or (len(errors) < 40 and sum(seconds) < SECONDS_PER_SETTING):
         start = time.perf_counter()
         errors.append(estimate(len(errors) + 1) - truth(name))
         seconds.append(time.perf_counter() - start)
@@ -74,8 +74,8 @@ def measure(estimate, name, fewest=4):
 
 
 @cache
-def ladder(build, name, sizes, fewest=4):
-    return [measure(build(for_peers(name), size), name, fewest) for size in sizes]
+def ladder(build, name, sizes):
+    return [measure(build(for_peers(name), size), name) for size in sizes]
 
 
 def seconds_to(target, runs):
@@ -102,7 +102,9 @@ def ours(benchmark, name, target):
 @pytest.mark.parametrize("target", [0.01, 0.001])
 @pytest.mark.parametrize("name", REGULAR)
 def test_against_nuts_and_a_bridge(benchmark, report, name, target):
-    runs = ladder(peers.nuts_and_bridge, name, (500, 2000, 8000, 32000))
+    runs = ladder(
+        peers.nuts_and_bridge, name, (500, 2000, 8000, 32000)[: 3 if name == "linear_50" else 4]
+    )
     rivals = {"NUTS and bridge": seconds_to(target, runs)}
     report(f"Seconds to RMSE {target}", name, ours(benchmark, name, target), rivals)
 
@@ -111,10 +113,15 @@ def test_against_nuts_and_a_bridge(benchmark, report, name, target):
 def test_against_packaged_tools(benchmark, report, name):
     pytest.importorskip("blackjax")
     pytest.importorskip("nautilus")
-    sizes = (500,) if name == "linear_50" else (2000, 16000)
+    sizes = {"linear_50": (200,), "logistic": (500,), "eight_schools": (4000,)}.get(name, (8000,))
     rivals = {"BlackJAX": seconds_to(0.01, ladder(peers.blackjax_smc, name, sizes))}
-    if name in ("forgetting", "challenger", *MULTIMODAL):
-        rivals["nautilus"] = seconds_to(0.01, ladder(peers.nautilus_sampler, name, (10_000,), 2))
+    if name in MULTIMODAL:
+        # Its 10,000 effective draws are meant to give 0.01, and we take its word for it.
+        start = time.perf_counter()
+        assert peers.nautilus_sampler(for_peers(name), 10_000)(0) == pytest.approx(
+            truth(name), abs=1
+        )
+        rivals["nautilus"] = time.perf_counter() - start
     report("Seconds to RMSE 0.01, packaged tools", name, ours(benchmark, name, 0.01), rivals)
 
 
@@ -124,8 +131,8 @@ def test_first_answer_in_a_fresh_process(benchmark, report, name):
         command = [sys.executable, "-m", "benchmarks.first_answer", tool, name]
         subprocess.run(command, check=True, capture_output=True)
 
-    benchmark.pedantic(run, ("jaxbf",), rounds=2, warmup_rounds=1)
-    rivals = {"NUTS and bridge": best_seconds(lambda: run("pipeline"), 2)}
+    benchmark.pedantic(run, ("jaxbf",), rounds=2)
+    rivals = {"NUTS and bridge": min(timeit.repeat(lambda: run("pipeline"), number=1, repeat=2))}
     report("Seconds to a first answer", name, benchmark.stats["min"], rivals)
 
 

@@ -20,9 +20,9 @@ from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
 
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, in_64_bit_mode
 
-_WAS_64_BIT = jax.config.jax_enable_x64
+_WAS_64_BIT = in_64_bit_mode()
 from pytensor.link.jax.dispatch import jax_funcify, jax_typify  # noqa: E402
 
 jax.config.update("jax_enable_x64", _WAS_64_BIT)  # That import sets it from PyTensor's floatX.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, in_64_bit_mode
 
 LARGEST_COUNT = 1e15
 """Floats hold every whole number up to here."""
@@ -49,7 +49,7 @@ class Checks:
     """
 
     def __init__(self) -> None:
-        if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        if not in_64_bit_mode():  # type: ignore[attr-defined]
             raise ValueError(
                 "The precision of float32 is too low for closed forms and default tests. "
                 "Leave JAX_ENABLE_X64 unset, or set it to 1."

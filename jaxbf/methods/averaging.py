@@ -15,7 +15,7 @@ from jaxbf.execution.workers import map_tasks, worker_count
 from jaxbf.methods.job import Job
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, namespace, stored
+from jaxbf.numerics.arrays import Array, in_64_bit_mode, namespace, stored
 from jaxbf.numerics.points import REPLICATES, Points
 from jaxbf.numerics.tally import Summary, Tally, accumulate, summarise
 from jaxbf.results.status import Finding
@@ -102,7 +102,7 @@ class Average:
             summary.nan_at,
         )
         rounding = rounding_error(job, summary.log_mean)
-        if self.dtype == "float32" and jax.config.jax_enable_x64:
+        if self.dtype == "float32" and in_64_bit_mode():
             rounding = rounding + self.run(_float32_error, summary.peak_at)
         checks = [
             (harmful, Finding.NAN_LIKELIHOOD),
@@ -125,7 +125,7 @@ def rounding_error(job: Job, log_evidence: Array) -> Array:
     """What the working precision alone does to a log likelihood of this size."""
     xp = namespace(log_evidence, job.data)
     size = xp.where(xp.isfinite(log_evidence), abs(log_evidence), 0)
-    if not jax.config.jax_enable_x64:
+    if not in_64_bit_mode():
         # Log factorials of large counts cancel, so the total hides their rounding.
         for value in job.data.values():
             largest = xp.where(value % 1 == 0, abs(value * 1.0), 0).reshape(len(value), -1)

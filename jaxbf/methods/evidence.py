@@ -22,7 +22,7 @@ from jaxbf.model.data import Data
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.samples import one_for_each
 from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.arrays import Array, in_64_bit_mode, namespace
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.fingerprints import Observations, fingerprint, require_same_observations
 from jaxbf.results.status import Finding, first_finding, status_of
@@ -231,7 +231,7 @@ def exact_estimate(job: Job) -> Estimate:
         (value == -np.inf, Finding.NO_SUPPORT),
         (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
     )
-    error = xp.zeros_like(value) if jax.config.jax_enable_x64 else rounding
+    error = xp.zeros_like(value) if in_64_bit_mode() else rounding
     return Estimate(value, error, finding, xp.ones(job.size, int), {"nan_at": {}})
 
 

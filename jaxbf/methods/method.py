@@ -4,11 +4,10 @@ import numbers
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxbf.methods.job import Job
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, in_64_bit_mode
 
 
 class Estimate(NamedTuple):
@@ -58,4 +57,4 @@ def precision_name(dtype: Any) -> str:
 
 def most_points() -> int:
     """The most draws or cells for one data set: hours of work, or all that 32 bits can count."""
-    return 10**11 if jax.config.jax_enable_x64 else 2 * 10**9
+    return 10**11 if in_64_bit_mode() else 2 * 10**9

@@ -41,3 +41,8 @@ def shares(log_weights: Array, axis: int = -1) -> Array:
 def stored(array: Array) -> Array:
     """Have XLA compute an array once. It would repeat the work inside each of its readers."""
     return jax.lax.optimization_barrier(array)
+
+
+def in_64_bit_mode() -> bool:
+    """Whether JAX computes in float64, as it does unless the user has turned that off."""
+    return jax.dtypes.canonicalize_dtype(float) == np.float64
