@@ -16,6 +16,11 @@ from tests.problems import PROBLEMS
 SLOW = {"label_switching_2", "label_switching_4", "label_switching_5", "faint_orbit", "random_walk"}
 SLOW |= {"beta_binomial_hierarchy", "variable_selection", "linear_10", "sparse_simplex"}
 
+NOWHERE = Model(
+    {"x": dist.Normal()},
+    log_likelihood=lambda p, d: p["x"] + jnp.array([-np.inf, np.nan])[d["which"]],
+)
+
 
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in SLOW])
 def test_right_with_no_tuning(name):
@@ -62,6 +67,15 @@ def test_a_hard_problem_with_no_budget_is_flagged():
     with pytest.warns(UnreliableWarning, match="max_evaluations"):
         result = jaxbf.evidence(*PROBLEMS["conflict"]()[:2], method=Auto(max_evaluations=10_000))
     assert result.status == Status.UNRELIABLE
+
+
+@pytest.mark.parametrize(
+    ("value", "status"), [(-np.inf, Status.NO_SUPPORT), (np.nan, Status.NAN_LIKELIHOOD)]
+)
+def test_a_likelihood_that_is_nowhere_finite(value, status):
+    with pytest.warns(UnreliableWarning):
+        draws = jaxbf.posterior(NOWHERE, {"which": int(np.isnan(value))}, method=Auto(0.01, 10**6))
+    assert draws.status == status and np.isnan(draws["x"]).all()
 
 
 def test_starts_find_a_mode_that_no_search_would():

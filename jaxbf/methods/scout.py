@@ -40,6 +40,8 @@ class Effort(NamedTuple):
     def full(target: Target) -> "Effort":
         """As much as the model's cost allows in a few milliseconds, and never very little."""
         points = min(max(2 ** round(math.log2(6e6 / (target.cost.work + 50))), 256), 32768)
+        # A hierarchy takes twice the rounds, in more dimensions than a denser survey would fill.
+        points = min(points, 4096) if target.children and target.dimension > 4 else points
         step = _step_cost(target)
         return Effort(points, 16 if step < 3e4 else 8 if step < 3e6 else 4, 60)
 
