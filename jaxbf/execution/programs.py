@@ -15,10 +15,8 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 
-BRIEF_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
-"""For programs that take far longer to compile than they will ever run."""
-if jax.__version_info__ < (0, 11):
-    BRIEF_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+BRIEF_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+"""For programs whose compilation outlasts their runs. JAX 0.10's older emitters halve it."""
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
