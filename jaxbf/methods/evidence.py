@@ -119,14 +119,14 @@ class Checked:
         job = replace(Job.start(model, data, 0), seeds=self.job.reseeded(label).seeds)
         return replace(self, job=job, samples=None)
 
-    def on_valid(self, run: Any, fill: Any = np.nan) -> Any:
-        """`run(job)`, with `fill` in the real-valued results of data sets that are invalid."""
+    def on_valid(self, run: Any) -> Any:
+        """`run(job)`, with NaN in the real-valued results of data sets that are invalid."""
         if not tracing() and not self.invalid.any():
             return run(self.job)
 
         def blank(leaf: Array) -> Array:
             shape = (self.job.size, *leaf.shape[1:])
-            return np.full(shape, fill if leaf.dtype.kind == "f" else 0, leaf.dtype)
+            return np.full(shape, np.nan if leaf.dtype.kind == "f" else 0, leaf.dtype)
 
         if tracing():
             found = run(self.job)
