@@ -28,14 +28,15 @@ def map_batch(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
     """
     if tracing():
         return function(items)
-    length = len(jax.tree.leaves(items)[0])
+    if (length := len(jax.tree.leaves(items)[0])) == chunk:
+        return to_host(function(items))
 
     def run(start: int) -> Any:
         stop = start + chunk
         rows = slice(start, stop) if stop <= length else np.arange(start, stop).clip(0, length - 1)
         return to_host(function(jax.tree.map(lambda leaf: leaf[rows], items)))
 
-    if length <= chunk:
+    if length < chunk:
         return jax.tree.map(lambda leaf: leaf[:length], run(0))
     starts = range(0, length, chunk)
     whole = None

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.execution.batches import chunk_size, map_batch
-from jaxbf.execution.programs import Program, on_cpu, tracing
+from jaxbf.execution.programs import on_cpu, tracing
+from jaxbf.execution.sharing import SharedProgram
 from jaxbf.model import checks
 from jaxbf.model.data import Data
 from jaxbf.model.keys import as_seed
@@ -138,7 +139,7 @@ class Job:
         together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
         bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
         program = self.target.program(
-            (stage, together, *settings.items()), lambda: Program(bound, brief=brief)
+            (stage, together, *settings.items()), lambda: SharedProgram(bound, brief)
         )
         items = self.batched, self.seeds, each, np.arange(self.size)
         return map_batch(lambda part: program(self.shared, common, part), items, self.chunk)

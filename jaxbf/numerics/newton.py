@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, stored
 from jaxbf.numerics.lapack import unbatched
 
 MOST_GROWTH = 8.0
@@ -63,7 +63,7 @@ def climb(
         length = jnp.linalg.norm(slope)
         fraction = jnp.minimum(stretch, radius / length)
         x = here.x + here.basis @ (fraction * slope)
-        values, gradients = probe(x + offsets @ here.basis.T)
+        values, gradients = stored(probe(x + offsets @ here.basis.T))
         gradients = gradients @ here.basis
         hessian = (gradients[1:] - gradients[0]) / spacing
         smooth = jnp.isfinite(hessian).all()
