@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbf.execution.workers import map_tasks
-from jaxbf.methods import moves
-from jaxbf.methods.job import Job, concatenate, run_one, select
+from jaxbf.methods.job import Job, concatenate, select
 from jaxbf.methods.scout import (
-    Effort,
     climb_from,
     laplace_log_mass,
     rank,
@@ -17,6 +15,7 @@ from jaxbf.methods.scout import (
     scouting_cost,
 )
 from jaxbf.methods.tempering import BLOCK, convert, log_posterior
+from jaxbf.methods.valleys import DenseSurvey, count_near
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp
 from jaxbf.numerics.mixture import Mixture
@@ -26,10 +25,8 @@ SEARCHES_AT_ONCE = 4
 MOST_SEARCHES = 256
 MOST_WORK = 2e10
 MOST_MODES = 384
-SURVEY_WORK = 3e8
 MOST_SURVEYS = 6
 MOST_UNFINISHED = 4
-MOST_SUSPECTS = 2**15
 
 
 class Census(NamedTuple):
@@ -86,7 +83,7 @@ def take_census(job: Job, frame: Frame, starts: Array | None, budget: float) -> 
     target, frames = job.target, select(frame, None)
     most = min(MOST_WORK / scouting_cost(target), MOST_SEARCHES)
     capacity = min(MOST_MODES, max(8, int(2**10 / target.dimension**0.8)))
-    surveys = [_Survey(job.reseeded(7), frame, budget / 8)]
+    surveys = [DenseSurvey(job.reseeded(7), frame, budget / 8)]
     known: list[Summit] = []
     visits: list[Array] = []
     evaluations = searches = quiet = peaks = 0
@@ -122,11 +119,11 @@ def take_census(job: Job, frame: Frame, starts: Array | None, budget: float) -> 
         quiet = 0 if peaks > before or peaks > capacity * 0.9 else quiet + SEARCHES_AT_ONCE
         exhausted = searches >= most or spent > budget
         if quiet * 4 > searches or exhausted:
-            census = Census(modes, _count_near(modes, visits), spent)
+            census = Census(modes, count_near(modes, visits), spent)
             lucky = census.unseen_share(log_sum_exp(census.log_mass)) > 1e-3
             if exhausted or not lucky or len(surveys) == MOST_SURVEYS:
                 return census._replace(modes=_narrowed(job, frame, modes))
-            surveys.append(_Survey(job.reseeded(7, searches), frame, budget / 8))
+            surveys.append(DenseSurvey(job.reseeded(7, searches), frame, budget / 8))
 
 
 def _narrowed(job: Job, frame: Frame, modes: Summit) -> Summit:
@@ -141,60 +138,3 @@ def _narrowed(job: Job, frame: Frame, modes: Summit) -> Summit:
         basis[k] *= scale
         log_volume[k] += dimension * np.log(scale)
     return modes._replace(basis=basis, log_volume=log_volume)
-
-
-def _count_near(modes: Summit, groups: list[Array]) -> Array:
-    """For each mode, how many of the groups have a point at it."""
-    gaussians = Mixture(np.ones(len(modes.x)), modes.x, modes.basis)
-    groups = [group for group in groups if len(group)]
-    if not (groups and len(modes.x)):
-        return np.zeros(len(modes.x), int)
-    near = gaussians.distances(np.concatenate(groups)) < 0.25
-    return np.logical_or.reduceat(near, np.cumsum([0, *map(len, groups[:-1])]), 1).sum(1)
-
-
-class _Survey:
-    """A dense survey of the prior, from which each known mode strikes off the points on its slopes.
-
-    A narrow mode may hold none of the highest points. But a valley parts its own from every other
-    mode (the hill-valley test of Ursem 1999), so they are the highest that are left.
-    """
-
-    def __init__(self, job: Job, frame: Frame, budget: float) -> None:
-        self.job, self.frame, target = job, frame, job.target
-        affordable = min(SURVEY_WORK / (target.cost.work + 100 * target.dimension), budget)
-        blocks = int(np.clip(affordable / BLOCK, 1, 64))
-
-        def block(number: int) -> tuple[Array, Array]:
-            unframed, _ = run_one(job.reseeded(number), moves.prior_draws, count=BLOCK)
-            x = convert(job, unframed, target.no_frame(), frame)
-            density = log_posterior(job, x, frame)
-            return select((density, x), np.isfinite(density))
-
-        self.density, self.x = concatenate(list(map_tasks(block, range(blocks))))
-        self.suspects = np.argsort(-self.density)
-        self.climbed = np.zeros(len(self.x), bool)
-        self.evaluations = blocks * BLOCK
-        self.tested: list[Array] = []
-
-    def unexplained(self, modes: Summit, visits: list[Array]) -> Array:
-        """The next few starts: the highest points that no mode has struck off.
-
-        Any point that a mode strikes off could have led to it, so it is noted as a visit.
-        """
-        peaks = select(modes, np.flatnonzero(modes.converged)[:32])
-        for peak in peaks.x[_count_near(peaks, self.tested) == 0][:8]:
-            self.tested.append(peak[None])
-            visits += [peak[None]] * min(self._strike_off(peak), 2)
-        chosen = self.suspects[~self.climbed[self.suspects]][: Effort.full(self.job.target).climbs]
-        self.climbed[chosen] = True
-        return self.x[chosen]
-
-    def _strike_off(self, peak: Array) -> int:
-        sloping = self.suspects
-        for fraction in (0.15, 0.5):
-            between = self.x[sloping] + fraction * (peak - self.x[sloping])
-            self.evaluations += len(sloping)
-            sloping = sloping[log_posterior(self.job, between, self.frame) >= self.density[sloping]]
-        self.suspects = self.suspects[~np.isin(self.suspects, sloping)][:MOST_SUSPECTS]
-        return len(sloping)

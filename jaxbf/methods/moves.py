@@ -41,9 +41,12 @@ def prior_draws(target: Target, data: Arrays, seed: Array, count: int) -> tuple[
     return x.T, log_weight
 
 
-def densities(target: Target, data: Arrays, _seed: Array, x: Array, frame: Frame) -> tuple:
-    """The log prior and the log likelihood of each particle."""
-    return in_blocks(target.vectorised(data, frame), x.T, target.cost.width)
+def densities(
+    target: Target, data: Arrays, _seed: Array, x: Array, frame: Frame, towards: Array, pull: Array
+) -> Array:
+    """The log prior and log likelihood of each particle, moved a share of the way to one point."""
+    moved = jnp.where(pull > 0, x + pull * (towards - x), x)
+    return jnp.stack(in_blocks(target.vectorised(data, frame), moved.T, target.cost.width))
 
 
 def convert(target: Target, data: Arrays, _seed: Array, x: Array, old: Frame, new: Frame) -> Array:

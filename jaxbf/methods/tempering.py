@@ -21,18 +21,24 @@ FEWEST_FOR_GRADIENTS = 6
 DECORRELATED = 0.3
 
 
-def log_densities(job: Job, x: Array, frame: Frame) -> tuple[Array, Array]:
-    """The log prior and log likelihood at any number of points."""
-    padded = np.resize(x, (-(-len(x) // BLOCK), BLOCK, x.shape[-1]))
-    parts = list(map_tasks(lambda block: run_one(job, moves.densities, block, frame), list(padded)))
-    log_prior, log_likelihood = np.concatenate(parts, 1)[:, : len(x)]
-    return log_prior, log_likelihood
+def log_densities(
+    job: Job, x: Array, frame: Frame, towards: Array = 0.0, pull: float = 0.0
+) -> Array:
+    """The log prior and log likelihood at any number of points, or part of the way to another."""
+    towards = np.broadcast_to(towards, x.shape[-1])
+
+    def block(start: int) -> Array:
+        part = x[start : start + BLOCK]
+        part = part if len(part) == BLOCK else np.resize(part, (BLOCK, x.shape[-1]))
+        return run_one(job, moves.densities, part, frame, towards, pull)
+
+    return np.hstack([np.empty((2, 0)), *map_tasks(block, range(0, len(x), BLOCK))])[:, : len(x)]
 
 
-def log_posterior(job: Job, x: Array, frame: Frame) -> Array:
+def log_posterior(job: Job, x: Array, frame: Frame, *moved: Any) -> Array:
     """Their sum, with -inf for NaN."""
     with np.errstate(invalid="ignore"):
-        values = np.add(*log_densities(job, x, frame)) if len(x) else np.empty(0)
+        values = np.add(*log_densities(job, x, frame, *moved))
     return np.where(values < np.inf, values, -np.inf)
 
 
@@ -194,7 +200,7 @@ class Population:
         self.worst_correlation = max(self.worst_correlation, correlation)
 
     def _shuffled(self, guides: Array, _integers: list[bool]) -> Array:
-        return self._generator.permutation(guides)
+        return guides.take(self._generator.permutation(len(guides)), 0)
 
     def _sweep(self, kernel: Any, prepare: Any, ideal_acceptance: float, steps: int) -> None:
         halves = self.x.reshape(2, -1, self.x.shape[-1])
@@ -219,8 +225,8 @@ class Population:
 
 def _ranks(values: Array) -> Array:
     """Standardised ranks. Ties share one, so a flat likelihood counts as forgotten at once."""
-    flat = values.ravel()
-    ranks = np.searchsorted(np.sort(flat), flat)
+    _, kinds, counts = np.unique(values.ravel(), return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - counts)[kinds]
     return (ranks - ranks.mean()) / max(ranks.std(), 1e-9)
 
 

@@ -14,7 +14,7 @@ from jaxbf.methods.job import Job
 from jaxbf.methods.method import Estimate
 from jaxbf.methods.proposal import Proposal, log_density_at
 from jaxbf.methods.smc import temper_islands
-from jaxbf.methods.tempering import Population, effective_size, log_posterior, systematic
+from jaxbf.methods.tempering import BLOCK, Population, effective_size, log_posterior, systematic
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp, shares
 from jaxbf.numerics.mixture import Mixture
@@ -60,7 +60,9 @@ class Thorough:
         self.least_evidence = (
             census.log_mass[census.regular].max(initial=-np.inf) - 10 - self.dimension
         )
-        particles = self._particles(0, mixture)
+        particles = np.empty((0, self.dimension))
+        if not (plain := self._are_plain_peaks(census, mixture)):
+            particles = self._particles(0, mixture)
         if len(particles):
             broad = Mixture.around(particles)
             mixture = mixture.evened(0.5).joined(broad, 0.2) if len(mixture.weights) else broad
@@ -70,13 +72,21 @@ class Thorough:
         for attempt in range(1, ATTEMPTS + 1):
             mixture = self._fit(mixture, particles, ambition=attempt)
             held_out = self._particles(attempt, mixture)
-            if self.left < 2048 or (len(particles) and not len(held_out)):
+            if self.left < 2048 or ((plain or len(particles)) and not len(held_out)):
                 break
             estimate = self._finish(mixture, held_out, census, last=attempt == ATTEMPTS)
             if not _curable(estimate):
                 return estimate
             particles = np.concatenate([particles, held_out])
         return estimate if estimate is None else self._fall_back(estimate, census)
+
+    def _are_plain_peaks(self, census: Census, mixture: Mixture) -> bool:
+        """Whether Laplace's Gaussians already fit, so that particles need only check them."""
+        if len(mixture.weights) < 2 or not census.regular[: len(mixture.weights)].all():
+            return False
+        drawn = mixture.sample(self.generator, BLOCK)
+        log_weights = self._log_posterior(drawn) - mixture.log_density(drawn)
+        return BLOCK / effective_size(log_weights) < GOOD_COST
 
     def _particles(self, attempt: int, mixture: Mixture) -> Array:
         """Posterior draws from an independent run of SMC, or failing that, of Markov chains."""
