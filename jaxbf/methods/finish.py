@@ -35,6 +35,8 @@ class Finish:
     retry_below: int = 0
     """A run of fewer draws that fails its diagnostics is tried again, longer."""
     most_draws: float = np.inf
+    least_efficiency: float = 0.0
+    """A run with a smaller share of effective draws fails."""
     review: Callable[[Estimate, int], Estimate] = lambda estimate, _draws: estimate
 
     def __call__(
@@ -50,15 +52,18 @@ class Finish:
         average = proposal.average(job)
         estimate = self.review(weigh(average, average.summary(draws), draws, doubt), draws)
         spent, error = spent + draws, estimate.standard_error
+        useful = estimate.diagnostics["effective_sample_size"]
+        poor = (estimate.finding == Finding.NONE) & (useful < self.least_efficiency * draws)
+        estimate = estimate._replace(finding=np.where(poor, Finding.FEW_DRAWS, estimate.finding))
         with np.errstate(all="ignore"):
-            useful = estimate.diagnostics["effective_sample_size"]
             scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws / useful
             growth = np.maximum((error / (MARGIN * self.tolerance)) ** 2, scarcity)
             needed = np.maximum(draws * ((error / self.tolerance) ** 2 - 1), 0)
         sound = estimate.finding == Finding.NONE
         short = sound & ((error > self.tolerance * (1 if sized else MARGIN)) | (scarcity > 1))
         retry = sampling_trouble(estimate.finding) & (draws < self.retry_below)
-        retry &= useful > HOPELESS_EFFICIENCY * draws
+        retry &= useful > max(HOPELESS_EFFICIENCY, self.least_efficiency / 2) * draws
+        retry &= doubt == Finding.NONE
         growth = np.where(short, growth, MOST_GROWTH)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, MOST_GROWTH)))
         longer = np.minimum(longer, np.minimum(self.budget - spent, self.most_draws) // 512 * 512)

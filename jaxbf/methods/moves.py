@@ -127,12 +127,11 @@ def glide(
     # Step sizes vary by particle, as no one size suits both a funnel's neck and its mouth.
     stride = size * jnp.exp(2 * u[:, :1] - 1.5)
     slope = target.with_gradient(lambda x: _tempered(*target.log_densities(x, data, frame), beta))
-    together = min(count, 2 ** max(1, 2**21 // target.gradient_cost).bit_length() // 2)
 
     def leap(state: tuple, index: Array) -> tuple[tuple, Array]:
         position, velocity = state
         position += jnp.where(index > 0, stride, 0) * (velocity @ root.T)
-        value, gradient = lax.map(slope, position, batch_size=together)
+        value, gradient = target.at_each(slope, position)
         kick = jnp.where(index % LEAPFROG_STEPS == 0, 0.5, 1.0)
         return (position, velocity + kick * stride * (gradient @ root)), value
 

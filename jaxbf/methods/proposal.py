@@ -27,6 +27,7 @@ from jaxbf.numerics.linear import column_sums, inverse, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 from jaxbf.numerics.points import evenly_spread
+from jaxbf.numerics.warp import Warp
 
 DEFENSIVE_SHARE = 1 / 8
 
@@ -39,6 +40,8 @@ class Proposal(NamedTuple):
     means: Array
     bases: Array
     log_volumes: Array
+    warp: Warp | None = None
+    """Applied before the basis, if there is a single component."""
 
     @staticmethod
     def at(mode: Summit, frame: Frame) -> "Proposal":
@@ -54,6 +57,12 @@ class Proposal(NamedTuple):
         means, bases, log_volumes = select((*mixture[1:], mixture.log_volumes), index % count)
         weights = np.pad(mixture.weights, (0, len(index) - count))
         return select(Proposal(frame, weights, means, bases, log_volumes), None)
+
+    def place(self, z: Array) -> tuple[Array, Array]:
+        """The first component's image of these points, and the log of the Jacobian."""
+        z, log_jacobian = (z, 0.0) if self.warp is None else self.warp(z)
+        x = self.means[0, :, None] + matmul(self.bases[0], z)
+        return stored(x), self.log_volumes[0] + log_jacobian
 
     def average(self, job: Job, dtype: str = "float64") -> Average:
         lanes = 2**16 if job.chunk == 1 else 2**10
@@ -99,7 +108,7 @@ def _log_add(a: Array, b: Array) -> Array:
     return jnp.maximum(a, b) + special.log(1 + jnp.exp(-jnp.abs(a - b)))
 
 
-def _skews(log_posterior: Callable[[Array], Array], mode: Array, root: Array) -> Array:
+def _skews(log_posterior: Callable[[Array], Array], proposal: Proposal) -> Array:
     """For each side of each axis, the κ with which y + κ y|y| reaches as far as the posterior.
 
     Scale parameters have an exponential tail on one side, which no ellipsoid fits. As in Geweke
@@ -107,8 +116,10 @@ def _skews(log_posterior: Callable[[Array], Array], mode: Array, root: Array) ->
     """
     distances = np.array([3.0, 6, 12])[:, None, None]
     steps = (distances * np.array([-1, 1])[:, None]).ravel()
-    offsets = (root[:, None, :] * steps[:, None]).reshape(len(mode), -1)
-    values = stored(log_posterior(stored(mode[:, None] + jnp.pad(offsets, ((0, 0), (1, 0))))))
+    axes = jnp.eye(proposal.means.shape[1])
+    z = (axes[:, None, :] * steps[:, None]).reshape(len(axes), -1)
+    x, log_jacobian = proposal.place(stored(jnp.pad(z, ((0, 0), (1, 0)))))
+    values = stored(log_posterior(x) + log_jacobian)
     squared = 2 * (values[0] - values[1:]).reshape(3, 2, -1)
     skews = (distances - jnp.sqrt(squared)) / squared
     return jnp.where(squared < 40, jnp.nan_to_num(skews, nan=1.0), 0).max(0).clip(0, 1)
@@ -116,7 +127,8 @@ def _skews(log_posterior: Callable[[Array], Array], mode: Array, root: Array) ->
 
 def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array, Array]:
     """Draws and their log density, from points with one coordinate more than the target has."""
-    _, weights, means, bases, log_volumes = jax.tree.map(lambda a: a.astype(u.dtype), proposal)
+    proposal = jax.tree.map(lambda a: a.astype(u.dtype), proposal)
+    _, weights, means, bases, log_volumes, _ = proposal
     dimension = len(u) - 1
     (core_nu, core_scale), (wide_nu, wide_scale) = _shells(dimension)
     wide = u[0] < DEFENSIVE_SHARE
@@ -127,9 +139,9 @@ def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array,
     z = stored(z * stored(jnp.sqrt(radius_squared / s)))
     if skews is not None:
         bend = jnp.where(z < 0, skews[0, :, None], skews[1, :, None]).astype(u.dtype) * jnp.abs(z)
-        x = means[0, :, None] + matmul(bases[0], stored(z * (1 + bend)))
-        log_jacobian = log_volumes[0] + column_sums(special.log(1 + 2 * bend))
-        return stored(x), _log_density(radius_squared, dimension) - log_jacobian
+        x, log_jacobian = proposal.place(stored(z * (1 + bend)))
+        log_jacobian += column_sums(special.log(1 + 2 * bend))
+        return x, _log_density(radius_squared, dimension) - log_jacobian
 
     position = jnp.where(
         wide, u[0] / DEFENSIVE_SHARE, (u[0] - DEFENSIVE_SHARE) / (1 - DEFENSIVE_SHARE)
@@ -157,11 +169,10 @@ def integrand(
     densities = target.vectorised(data, proposal.frame)
     skews = None
     if len(proposal.weights) == 1:
-        # A triangular basis keeps each axis with one parameter.
-        root = proposal.bases[0]
-        root = jnp.linalg.qr(root.T, mode="r").T if target.dimension > 1 else root
-        proposal = proposal._replace(bases=root[None])
-        skews = _skews(lambda x: unnormalised(*densities(x)), proposal.means[0], root)
+        if proposal.warp is None and target.dimension > 1:
+            # A triangular basis keeps each axis with one parameter.
+            proposal = proposal._replace(bases=jnp.linalg.qr(proposal.bases[0].T, mode="r").T[None])
+        skews = _skews(lambda x: unnormalised(*densities(x)), proposal)
 
     def log_weights(u: Array) -> Array:
         x, log_density = transform(proposal, skews, u)

@@ -301,6 +301,11 @@ class Target:
 
         return unbatched(jax.value_and_grad(value), self.cost.calls_lapack)
 
+    def at_each(self, gradient: Callable, points: Array) -> Any:
+        """A function that costs about one gradient, at each row, as many at once as fit in cache."""
+        together = 2 ** max(1, 2**21 // self.gradient_cost).bit_length() // 2
+        return jax.lax.map(gradient, points, batch_size=math.gcd(len(points), together))
+
     def vectorised(self, data: Arrays, frame: Frame | None) -> Vectorised:
         """`log_densities`, for coordinates of shape (dimension, draws)."""
         return Vectorised(lambda x: self.log_densities(x, data, frame), self.origin)
