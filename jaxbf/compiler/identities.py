@@ -80,7 +80,8 @@ def softplus(x: Value) -> Value:
     if is_op(x, "where") and not varies(x.inputs[0]) and not any(b.shape for b in x.inputs[1:]):
         return where(x.inputs[0], *map(softplus, x.inputs[1:]))
     small = exp(neg(absolute(x)))
-    linear = pointwise("max", lax.max, x, number(0, x))
+    # At zero this takes the side that `abs` does, so the derivative is right there too.
+    linear = pointwise("max", lambda array: jnp.where(array < 0, 0, array), x)
     return add(linear, pointwise("log1p_of_fraction", special.log1p, small))
 
 

@@ -109,10 +109,14 @@ def _times(matrix: Array, coefficients: Value) -> Value:
 def _sum_of_squares(term: Term, shape: Shape) -> Value | None:
     """|X c|² as |R c|², where X = QR. Expanding the square would cancel catastrophically."""
     size = math.prod(shape)
-    found = [_as_linear(part, shape) for part in _terms(term.value.inputs[0])]
+    terms = list(_terms(term.value.inputs[0]))
+    found = [_as_linear(part, shape) for part in terms]
     parts = [part for part in found if part is not None]
     widths = [columns.shape[1] for columns, _ in parts]
     if len(parts) < len(found) or sum(widths) + 1 >= size:
+        return None
+    # Looking up a row's group is cheaper than a dense factor over very many groups.
+    if any(is_op(part.value, "take") for part in terms) and sum(widths) ** 2 > 16 * size:
         return None
     keep = jnp.broadcast_to(True if term.keep is None else term.keep, shape).reshape(size, 1)
     basis = jnp.where(keep, jnp.hstack([columns for columns, _ in parts]), 0)

@@ -73,6 +73,10 @@ class Vectorised:
         """Whether an operation of this name is done for each draw."""
         return operation in graph.operations(self._outputs)
 
+    def at_one(self, x: Array) -> Any:
+        """The function at a single draw, like the one that was given."""
+        return jax.tree.map(lambda leaf: leaf[..., 0], self(x[..., None]))
+
     def __call__(self, *arguments: Any) -> Any:
         arrays = jax.tree.leaves(arguments)
         dtype = next((a.dtype for a in arrays if is_float(a.dtype)), jnp.result_type(float))
@@ -133,6 +137,8 @@ def _simple(equation: Any, inputs: list[Value]) -> Value | None:
     if name == "convert_element_type" and not varies(first) and isinstance(first, np.ndarray):
         return first.astype(result.dtype)
     if name == "convert_element_type" and first.dtype == result.dtype:
+        return first
+    if name in ("reshape", "squeeze") and not first.shape:
         return first
     if name == "broadcast_in_dim":
         return expand(first, result.shape, params["broadcast_dimensions"]) if first.shape else first

@@ -126,7 +126,8 @@ def glide(
     momentum = special.normal_quantile(u[:, 2:])
     # Step sizes vary by particle, as no one size suits both a funnel's neck and its mouth.
     stride = size * jnp.exp(2 * u[:, :1] - 1.5)
-    slope = target.with_gradient(lambda x: _tempered(*target.log_densities(x, data, frame), beta))
+    log_densities = target.differentiable(lambda x: target.log_densities(x, data, frame))
+    slope = target.with_gradient(lambda x: _tempered(*log_densities(x), beta))
 
     def leap(state: tuple, index: Array) -> tuple[tuple, Array]:
         position, velocity = state

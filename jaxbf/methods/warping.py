@@ -1,4 +1,4 @@
-"""A proposal for one peak that is too lopsided, or too like a funnel, for a Gaussian at its mode."""
+"""A proposal for one peak that is too lopsided, or too like a funnel, for a plain Gaussian."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +39,8 @@ def _pairs(target: Target) -> int:
 def _fit(
     target: Target, data: Arrays, seed: Array, mode: Array, basis: Array, frame: Frame
 ) -> tuple[Proposal, Array]:
-    slope = target.with_gradient(lambda x: sum(target.log_densities(x, data, frame)))
+    densities = target.differentiable(lambda x: target.log_densities(x, data, frame))
+    slope = target.with_gradient(lambda x: sum(densities(x)))
 
     def gradients(x: Array) -> Array:
         return target.at_each(slope, x.T)[1].T
@@ -55,7 +56,7 @@ def _hidden_share(target: Target, data: Arrays, proposal: Proposal, z: Array) ->
     """The mass far out along the leading axes, where the other coordinates no longer fit.
 
     A funnel's neck can hold a percent of the mass and never be drawn from, so the weights look
-    well. Slices across it show both its mass and the misfit, as the mean and variance of log weights.
+    well. Slices across it show its mass and the misfit, in the mean and variance of log weights.
     """
     leading = min(warp.MOST_LEADING, target.dimension)
     offsets = np.concatenate([[0], DISTANCES, -DISTANCES])

@@ -293,6 +293,10 @@ class Target:
         parameters, log_prior = self.place(x, data, frame)
         return log_prior, self.log_likelihood(parameters, data)
 
+    def differentiable(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        """A function of the coordinates, in the form whose gradient is cheaper."""
+        return Vectorised(function, self.origin).at_one if self._gradient[1] else function
+
     def with_gradient(self, function: Callable[..., Array]) -> Callable:
         """The value and gradient of a function of the coordinates. With no gradient it is zero."""
 
@@ -302,7 +306,7 @@ class Target:
         return unbatched(jax.value_and_grad(value), self.cost.calls_lapack)
 
     def at_each(self, gradient: Callable, points: Array) -> Any:
-        """A function that costs about one gradient, at each row, as many at once as fit in cache."""
+        """A function that costs about one gradient, at each row, as many at once as fit cache."""
         together = 2 ** max(1, 2**21 // self.gradient_cost).bit_length() // 2
         return jax.lax.map(gradient, points, batch_size=math.gcd(len(points), together))
 
@@ -343,18 +347,29 @@ class Target:
 
         return self.measure(find)
 
-    @cached_property
+    @property
     def gradient_cost(self) -> int:
         """The operations in one gradient, or 0 if JAX cannot differentiate the model."""
+        return self._gradient[0]
 
-        def find(data: Arrays) -> int:
-            gradient = jax.grad(lambda x: sum(self.log_densities(x, data, None)))
-            return plain_cost(gradient, self.origin)
+    @cached_property
+    def _gradient(self) -> tuple[int, bool]:
+        """That cost, and whether it is the compiled form's: long data may reduce to a few sums."""
 
-        try:
-            return self.measure(find)
-        except (ValueError, TypeError, NotImplementedError):
-            return 0
+        def cost(form: Callable[[Arrays], Callable]) -> int:
+            def find(data: Arrays) -> int:
+                densities = form(data)
+                return plain_cost(jax.grad(lambda x: sum(densities(x))), self.origin)
+
+            try:
+                return self.measure(find)
+            except (ValueError, TypeError, NotImplementedError):
+                return 0
+
+        written = cost(lambda data: lambda x: self.log_densities(x, data, None))
+        reduced = written > 30 * self.cost.work + 30_000
+        compiled = cost(lambda data: self.vectorised(data, None).at_one) if reduced else 0
+        return compiled or written, compiled > 0
 
 
 def fixed_value(model: Model, name: str, prior: Distribution) -> Array:

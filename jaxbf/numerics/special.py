@@ -1,7 +1,4 @@
-"""Elementary functions that vectorise on a CPU, where XLA's own may call libm per element.
-
-They are for values only: their derivatives are not defined.
-"""
+"""Elementary functions that vectorise on a CPU, where XLA's own may call libm per element."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -46,13 +43,24 @@ def _log_series(x: Array, x_minus_one: Array | None = None) -> Array:
     return jnp.where((x > 0) & (x < np.inf), value, special)
 
 
-@jax.jit
+def _with_slope(slope: Callable[[Array], Array]) -> Callable[[Callable], Callable]:
+    """Bit tricks have no derivative of their own."""
+
+    def decorate(function: Callable) -> Callable:
+        differentiable = jax.custom_jvp(function)
+        differentiable.defjvps(lambda change, _, x: change * slope(x))
+        return jax.jit(differentiable)
+
+    return decorate
+
+
+@_with_slope(lambda x: 1 / x)
 def log(x: Array) -> Array:
     """The natural logarithm, to within a few units in the last place."""
     return jnp.log(x) if _has_fast_log(x) else _log_series(x)
 
 
-@jax.jit
+@_with_slope(lambda x: 1 / (1 + x))
 def log1p(x: Array) -> Array:
     """log(1 + x), accurate for small x."""
     return jnp.log1p(x) if _has_fast_log(x) else _log_series(1 + x, x)
