@@ -114,12 +114,13 @@ def _translate(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
     pairs = zip(inputs, equation.invars, strict=True)
     inputs = [expand(value, atom.aval.shape) for value, atom in pairs]  # type: ignore[attr-defined]
     if not any(map(varies, inputs)):
-        return _bind(equation, *inputs)
+        return bind(equation, *inputs)
     value = _with_lanes(equation, inputs)
     return _opaque(equation, inputs) if value is None else [value]
 
 
-def _bind(equation: JaxprEqn, *arrays: Array) -> list[Array]:
+def bind(equation: JaxprEqn, *arrays: Array) -> list[Array]:
+    """An equation's operation, on these arrays."""
     primitive = equation.primitive
     with equation.ctx.manager:
         outputs = primitive.bind(*arrays, **primitive.get_bind_params(equation.params))
@@ -156,7 +157,7 @@ def _simple(equation: Any, inputs: list[Value]) -> Value | None:
         if name == "reduce_sum" and is_float(first.dtype) and params["axes"] and not result.shape:
             return sums.total(first, equation.invars[0].aval.shape)
     if name in POINTWISE:
-        function = lambda *arrays: _bind(equation, *arrays)[0]  # noqa: E731
+        function = lambda *arrays: bind(equation, *arrays)[0]  # noqa: E731
         return graph.pointwise(f"lax.{name}", function, *inputs, dtype=result.dtype)
     return None
 
@@ -216,7 +217,7 @@ def _opaque(equation: Any, inputs: list[Value]) -> list[Value]:
         given = iter(arrays)
         arguments = [next(given) if varies(value) else value for value in inputs]
         dtypes = [arrays[0].dtype if name in _MOVES else value.dtype for value in inputs]
-        return _bind(equation, *map(graph.in_precision, arguments, dtypes))
+        return bind(equation, *map(graph.in_precision, arguments, dtypes))
 
     def apply(*arrays: Array) -> list[Array]:
         lanes = max(array.shape[-1] for array in arrays)

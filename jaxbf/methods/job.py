@@ -43,6 +43,8 @@ class Job:
     """The true lengths of the batched entries that are padded."""
     by_length: bool = False
     """Whether the model would see the padding, so that each length must run apart, without it."""
+    prepared: dict = field(default_factory=dict)
+    """What the stages have worked out from long data."""
 
     @classmethod
     def start(cls, model: Model, data: Data, key: Any, stream: int = 0) -> Self:
@@ -106,10 +108,12 @@ class Job:
     def singly(self) -> list[Self]:
         """A job for each data set, which runs the programs that one data set alone would."""
         jobs = (replace(self.subset([index])._unpadded(), lengths={}) for index in range(self.size))
-        return [
-            replace(job, shared={**job.shared, **select(job.batched, 0)}, batched={}, chunk=1)
-            for job in jobs
-        ]
+        return [job._alone() for job in jobs]
+
+    def _alone(self) -> Self:
+        shared = {**self.shared, **select(self.batched, 0)}
+        prepared = {} if self.batched else self.prepared
+        return replace(self, shared=shared, batched={}, chunk=1, prepared=prepared)
 
     def reseeded(self, *labels: int) -> Self:
         """The same job with fresh randomness."""
@@ -142,7 +146,9 @@ class Job:
             (stage, together, *settings.items()), lambda: SharedProgram(bound, brief)
         )
         items = self.batched, self.seeds, each, np.arange(self.size)
-        return map_batch(lambda part: program(self.shared, common, part), items, self.chunk)
+        return map_batch(
+            lambda part: program(self.prepared, self.shared, common, part), items, self.chunk
+        )
 
     def run_where(
         self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any, **same: Any
