@@ -22,7 +22,7 @@ from jaxbf.methods.scout import (
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.tempering import convert
 from jaxbf.methods.thorough import Thorough
-from jaxbf.methods.warping import can_warp, warped_proposal
+from jaxbf.methods.flaring import can_flare, flared_proposal
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
@@ -34,7 +34,7 @@ from jaxbf.results.status import Finding
 LEAST_EFFICIENCY = 0.1
 """Below this share of effective draws, one Gaussian is not a fair picture of the posterior."""
 FAIR_EFFICIENCY = 0.3
-"""Below this, in more than a few dimensions, it is worth warping, and may hide a funnel."""
+"""Below this, in more than a few dimensions, it is worth flaring, and may hide a funnel."""
 THOROUGH_BUDGET = 300_000
 DEAR_DRAW = 20_000
 
@@ -151,24 +151,24 @@ def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
 
 
 def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
-    """Sample at the mode. If that is the only peak but the fit is poor, warp the proposal."""
+    """Sample at the mode. If that is the only peak but the fit is poor, flare the proposal."""
     target, pilot = job.target, _pilot_draws(job)
-    warps = can_warp(target)
+    flares = can_flare(target)
     # Where draws are dear, a better proposal costs less than more of them.
-    dear = warps and target.cost.work + target.dimension**2 > DEAR_DRAW
-    least = FAIR_EFFICIENCY if dear or (warps and target.dimension > 4) else LEAST_EFFICIENCY
+    dear = flares and target.cost.work + target.dimension**2 > DEAR_DRAW
+    least = FAIR_EFFICIENCY if dear or (flares and target.dimension > 4) else LEAST_EFFICIENCY
     first = replace(finish, least_efficiency=least, retry_below=0 if dear else 2**15)
     estimate = first(job, Proposal.at(peak.mode, peak.frame), peak.evaluations, pilot, doubt=doubt)
 
-    def warped(job: Job, peak: Peak, spent: Array) -> Estimate:
-        proposal, reaches, cost = warped_proposal(job, peak.mode, peak.frame)
+    def flared(job: Job, peak: Peak, spent: Array) -> Estimate:
+        proposal, reaches, cost = flared_proposal(job, peak.mode, peak.frame)
         second = replace(finish, least_efficiency=LEAST_EFFICIENCY, retry_below=2**16)
         doubt = np.where(reaches, Finding.NONE, Finding.HEAVY_TAILS)
         return second(job.reseeded(9), proposal, spent + cost, 2 * pilot, doubt=doubt)
 
-    poor = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS]) & warps
+    poor = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS]) & flares
     poor &= finish.budget - estimate.n_evaluations > THOROUGH_BUDGET
-    return job.run_where(poor, estimate, warped, peak, estimate.n_evaluations)
+    return job.run_where(poor, estimate, flared, peak, estimate.n_evaluations)
 
 
 def _pilot_draws(job: Job) -> int:

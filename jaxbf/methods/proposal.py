@@ -27,7 +27,7 @@ from jaxbf.numerics.linear import column_sums, inverse, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 from jaxbf.numerics.points import evenly_spread
-from jaxbf.numerics.warp import Warp
+from jaxbf.numerics.flare import Flare
 
 DEFENSIVE_SHARE = 1 / 8
 
@@ -40,7 +40,7 @@ class Proposal(NamedTuple):
     means: Array
     bases: Array
     log_volumes: Array
-    warp: Warp | None = None
+    flare: Flare | None = None
     """Applied before the basis, if there is a single component."""
 
     @staticmethod
@@ -60,7 +60,7 @@ class Proposal(NamedTuple):
 
     def place(self, z: Array) -> tuple[Array, Array]:
         """The first component's image of these points, and the log of the Jacobian."""
-        z, log_jacobian = (z, 0.0) if self.warp is None else self.warp(z)
+        z, log_jacobian = (z, 0.0) if self.flare is None else self.flare(z)
         x = self.means[0, :, None] + matmul(self.bases[0], z)
         return stored(x), self.log_volumes[0] + log_jacobian
 
@@ -169,7 +169,7 @@ def integrand(
     densities = target.vectorised(data, proposal.frame)
     skews = None
     if len(proposal.weights) == 1:
-        if proposal.warp is None and target.dimension > 1:
+        if proposal.flare is None and target.dimension > 1:
             # A triangular basis keeps each axis with one parameter.
             proposal = proposal._replace(bases=jnp.linalg.qr(proposal.bases[0].T, mode="r").T[None])
         skews = _skews(lambda x: unnormalised(*densities(x)), proposal)

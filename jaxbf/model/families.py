@@ -27,16 +27,29 @@ def nan_if_invalid(distribution: Distribution) -> Array:
     """NaN where an argument is out of its range, and 0 elsewhere. The boundary is allowed."""
     invalid: Array = np.False_
     for name, constraint in distribution.arg_constraints.items():
-        if (value := vars(distribution).get(name)) is None:
-            continue
-        if constraint is constraints.unit_interval:
-            invalid = (value < 0) | (value > 1) | invalid
-        elif constraint is constraints.positive or constraint is constraints.nonnegative:
-            if name != "scale" and jnp.ndim(value) <= len(distribution.batch_shape):
-                invalid = (value < 0) | invalid
-        elif constraint is constraints.simplex:
-            invalid = (jnp.abs(jnp.sum(value, -1) - 1) > 1e-4) | invalid
+        # A negative scale makes its own NaN, through its log.
+        if name != "scale" and (value := vars(distribution).get(name)) is not None:
+            flags = _violates(jnp.asarray(value), constraint)
+            invalid = flags | invalid if flags.ndim <= len(distribution.batch_shape) else invalid
     return jnp.where(invalid, np.nan, 0.0)
+
+
+def _violates(value: Array, constraint: constraints.Constraint) -> Array:
+    if constraint is constraints.simplex:
+        return (jnp.abs(jnp.sum(value, -1) - 1) > 1e-4) | jnp.any(value < -1e-12, -1)
+    if constraint is constraints.ordered_vector:
+        return jnp.any(jnp.diff(value) < 0, -1)
+    if isinstance(constraint, constraints.independent):
+        inner = _violates(value, constraint.base_constraint)
+        return (
+            jnp.any(inner, range(-constraint.reinterpreted_batch_ndims, 0)) if inner.ndim else inner
+        )
+    outside: Array = np.False_
+    if isinstance(constraint, constraints.greater_than | constraints.interval):
+        outside = value < constraint.lower_bound
+    if isinstance(constraint, constraints.less_than | constraints.interval):
+        outside = (value > constraint.upper_bound) | outside
+    return outside
 
 
 def _if_count(count: Array, most: Array, log_prob: Array) -> Array:

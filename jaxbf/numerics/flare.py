@@ -16,11 +16,11 @@ from jaxbf.numerics.linear import column_sums, matmul
 
 MOST_LEADING = 8
 REACH = 4.0
-"""Beyond this many standard deviations the fit has seen nothing, so the warp goes no further."""
+"""Beyond this many standard deviations the fit has seen nothing, so the flare goes no further."""
 STEPS = 8
 
 
-class Warp(NamedTuple):
+class Flare(NamedTuple):
     """Coordinate i becomes z exp(scalings[i] @ h) + bows[i] @ (h² - 1), for the leading ones h.
 
     Both matrices are strictly lower triangular, so the Jacobian is the product of the scales.
@@ -33,11 +33,11 @@ class Warp(NamedTuple):
         """The image of points shaped (dimension, count), and the log of the Jacobian."""
         leading = z[: self.bows.shape[1]].clip(-REACH, REACH)
         log_scales = matmul(self.scalings, leading)
-        warped = z * jnp.exp(log_scales) + matmul(self.bows, leading**2 - 1)
-        return stored(warped), column_sums(log_scales)
+        flared = z * jnp.exp(log_scales) + matmul(self.bows, leading**2 - 1)
+        return stored(flared), column_sums(log_scales)
 
     def pull_back(self, z: Array, gradient: Array) -> Array:
-        """The gradient in z of a log density of the warped points, with the Jacobian."""
+        """The gradient in z of a log density of the flared points, with the Jacobian."""
         count = self.bows.shape[1]
         leading = z[:count].clip(-REACH, REACH)
         direct = gradient * jnp.exp(self.scalings @ leading)
@@ -45,18 +45,18 @@ class Warp(NamedTuple):
         return direct.at[:count].add(jnp.where(leading == z[:count], through, 0))
 
 
-class Warped(NamedTuple):
-    """The image of a standard normal z under mean + root @ warp(z)."""
+class Flared(NamedTuple):
+    """The image of a standard normal z under mean + root @ flare(z)."""
 
     mean: Array
     root: Array
     log_volume: Array
-    warp: Warp
+    flare: Flare
 
 
 def fit(
     gradients: Callable[[Array], Array], z: Array, mean: Array, basis: Array, order: Array
-) -> Warped:
+) -> Flared:
     """Move a Gaussian to where the density's gradient in z is most nearly -z.
 
     Each step regresses that gradient on z, which is Newton's step on the variational bound.
@@ -78,9 +78,9 @@ def fit(
     def damped(moments: Array) -> Array:
         return below * (moments / 2).clip(-0.2, 0.2)
 
-    def step(now: Warped, _: None) -> tuple[Warped, None]:
-        slopes = now.root.T @ gradients(now.mean[:, None] + now.root @ now.warp(z)[0])
-        excess = jnp.nan_to_num(now.warp.pull_back(z, slopes) + z).clip(-30, 30)
+    def step(now: Flared, _: None) -> tuple[Flared, None]:
+        slopes = now.root.T @ gradients(now.mean[:, None] + now.root @ now.flare(z)[0])
+        excess = jnp.nan_to_num(now.flare.pull_back(z, slopes) + z).clip(-30, 30)
         drift, linear = excess.mean(1), excess @ z.T / count
         curvatures, axes = jnp.linalg.eigh(jnp.eye(dimension) - linear)
         half = axes / jnp.sqrt(curvatures.clip(0.4, 8))
@@ -88,15 +88,15 @@ def fit(
         shift = half @ (half.T @ drift)
         shift *= jnp.minimum(1, 3 / jnp.abs(shift).max())
         rest = (excess - drift[:, None] - linear @ z) * (half**2).sum(1, keepdims=True) / count
-        scalings = now.warp.scalings + 0.7 * damped((z * rest) @ z[:leading].T)
-        bows = now.warp.bows + 0.5 * damped(rest @ (z[:leading] ** 2 - 1).T)
+        scalings = now.flare.scalings + 0.7 * damped((z * rest) @ z[:leading].T)
+        bows = now.flare.bows + 0.5 * damped(rest @ (z[:leading] ** 2 - 1).T)
         scales = jnp.exp(scalings @ shift[:leading])
-        warp = Warp(scalings @ change[:leading, :leading], bows)
+        flare = Flare(scalings @ change[:leading, :leading], bows)
         log_volume = now.log_volume + jnp.log(scales * jnp.diag(change)).sum()
         root = now.root * scales
-        return Warped(now.mean + root @ shift, root @ change, log_volume, warp), None
+        return Flared(now.mean + root @ shift, root @ change, log_volume, flare), None
 
     triangle = jnp.linalg.qr(basis[order].T, mode="r").T
     log_volume = jnp.log(jnp.abs(jnp.diag(triangle))).sum()
-    start = Warped(mean, triangle[np.argsort(order)], log_volume, Warp(0 * below, 0 * below))
+    start = Flared(mean, triangle[np.argsort(order)], log_volume, Flare(0 * below, 0 * below))
     return lax.scan(step, start, length=STEPS)[0]

@@ -8,7 +8,7 @@ from jaxbf.methods.proposal import Proposal, unnormalised
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
-from jaxbf.numerics import special, warp
+from jaxbf.numerics import special, flare
 from jaxbf.numerics.arrays import Array, stored
 from jaxbf.numerics.linear import in_blocks
 from jaxbf.numerics.newton import Summit
@@ -21,15 +21,15 @@ BLINDING_MISFIT, MOST_MISFIT = 1.5, 10.0
 MOST_HIDDEN = 1e-3
 
 
-def can_warp(target: Target) -> bool:
+def can_flare(target: Target) -> bool:
     return target.dimension > 1 and target.gradient_cost > 0
 
 
-def warped_proposal(job: Job, mode: Summit, frame: Frame) -> tuple[Proposal, Array, int]:
+def flared_proposal(job: Job, mode: Summit, frame: Frame) -> tuple[Proposal, Array, int]:
     """Each data set's proposal, whether it reaches the tails, and the evaluations that it took."""
     proposal, hidden = job.reseeded(8).run(_fit, mode.x, mode.basis, frame)
-    slices = 2 * len(DISTANCES) * warp.MOST_LEADING * PAIRS_IN_A_SLICE
-    return proposal, hidden < MOST_HIDDEN, 2 * (_pairs(job.target) * warp.STEPS + slices)
+    slices = 2 * len(DISTANCES) * flare.MOST_LEADING * PAIRS_IN_A_SLICE
+    return proposal, hidden < MOST_HIDDEN, 2 * (_pairs(job.target) * flare.STEPS + slices)
 
 
 def _pairs(target: Target) -> int:
@@ -47,8 +47,8 @@ def _fit(
 
     u = Random(seed, target.dimension, _pairs(target)).block(0, mode.dtype)
     z = stored(special.normal_quantile(u))
-    fitted = warp.fit(gradients, z, mode, basis, _scales_first(target))
-    proposal = Proposal(frame, np.ones(1), *select(fitted[:3], None), fitted.warp)
+    fitted = flare.fit(gradients, z, mode, basis, _scales_first(target))
+    proposal = Proposal(frame, np.ones(1), *select(fitted[:3], None), fitted.flare)
     return proposal, _hidden_share(target, data, proposal, z[:, :PAIRS_IN_A_SLICE])
 
 
@@ -58,7 +58,7 @@ def _hidden_share(target: Target, data: Arrays, proposal: Proposal, z: Array) ->
     A funnel's neck can hold a percent of the mass and never be drawn from, so the weights look
     well. Slices across it show its mass and the misfit, in the mean and variance of log weights.
     """
-    leading = min(warp.MOST_LEADING, target.dimension)
+    leading = min(flare.MOST_LEADING, target.dimension)
     offsets = np.concatenate([[0], DISTANCES, -DISTANCES])
     held = np.eye(target.dimension, leading, dtype=bool)[..., None, None]
     free = jnp.where(held, 0, jnp.hstack([z, -z])[:, None, None])
