@@ -1,0 +1,1 @@
+"""Runs, times, stores and draws measurements. It knows no models."""

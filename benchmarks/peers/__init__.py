@@ -1,0 +1,1 @@
+"""What jaxbf is measured against."""
