@@ -11,6 +11,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m jaxbf", description=__doc__)
     parser.add_argument("--out", type=Path, default="figures", help="the folder for the figures")
     folder = parser.parse_args(arguments).out
+    if folder.is_file():
+        parser.error(f"--out must be a folder, but {folder} is a file")
     cases = {"forgetting": forgetting, "challenger": challenger}
     for case in cases.values():
         case.report()

@@ -50,7 +50,7 @@ def report() -> None:
     low, high = np.exp(np.quantile(aitkin.log_ratios, [0.05, 0.95]))
     print(f"The likelihood ratio at one posterior draw: {low:.0f} to {high:.0f}, 9 times in 10\n")
     print(aitkin, jaxbf.bayes_factor(temperature, constant, DATA), sep="\n\n")
-    print(EXPLANATION, "\n\nOther routes to the same Bayes factor:")
+    print(EXPLANATION, "Other routes to the same Bayes factor:", sep="\n\n")
     routes = other_routes(temperature, constant, DATA)
     routes["Savage-Dickey ratio"] = jaxbf.savage_dickey(temperature, DATA, null={"beta": 0.0})
     print_routes(routes)

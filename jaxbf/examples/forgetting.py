@@ -77,6 +77,7 @@ def report() -> None:
 def draw(left: Any, right: Any) -> None:
     jaxbf.plot.fit([exponential, power], DATA, x="t", ax=left)
     left.set(title="Best fits", xlabel="delay (seconds)", ylabel="items recalled out of 100")
+    left.set(xticks=DATA["t"], ylim=(0, 100))
     method = jaxbf.MonteCarlo(1_000_000, sequence="random")
     running = jaxbf.convergence(exponential, power, DATA, method=method)
     truth = jaxbf.bayes_factor(exponential, power, DATA, method=jaxbf.Grid(1000)).log_bf

@@ -1,6 +1,7 @@
 """What the pictures share."""
 
 import math
+import textwrap
 from itertools import cycle, pairwise
 from typing import Any, TypeAlias
 
@@ -27,6 +28,11 @@ def plain(text: Any) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
+def wrapped(text: Any, width: int = 24) -> str:
+    """`plain` on several lines, so that a long name leaves room for the picture."""
+    return plain(textwrap.fill(str(text), width, break_on_hyphens=False))
+
+
 def line_styles() -> cycle:
     """Styles that tell lines apart in greyscale."""
     return cycle(["-", "--", "-.", ":"])
@@ -47,7 +53,7 @@ def mark_unreliable(ax: Axes, x: Array, y: Array, reliable: Array) -> None:
 
 def bayes_factor_axis(ax: Axes, names: tuple[str, str]) -> None:
     """Label a y axis of log Bayes factors, and rule it with Jeffreys' grades that are in view."""
-    ax.set_ylabel(f"log Bayes factor\n{plain(names[0])} over {plain(names[1])}")
+    ax.set_ylabel(f"natural log of the Bayes factor\n{wrapped(' over '.join(names), 45)}")
     bottom, top = ax.get_ylim()
     edges = [*map(math.log, GRADES.values()), math.inf]
     for label, (start, end) in zip(GRADES, pairwise(edges), strict=True):
@@ -57,5 +63,7 @@ def bayes_factor_axis(ax: Axes, names: tuple[str, str]) -> None:
                 ax.axhline(sign * start, color="0.85" if start else "0.3", linewidth=0.7, zorder=0)
             if high - low > 0.04 * (top - bottom):
                 place = {"transform": ax.get_yaxis_transform(), "va": "center", "size": "small"}
-                ax.text(1.01, (low + high) / 2, label, color="0.35", **place)
+                text = f"{label} against" if sign < 0 < start else label
+                text = textwrap.fill(text, 13) if high - low > 0.1 * (top - bottom) else text
+                ax.text(1.01, (low + high) / 2, text, color="0.35", **place)
     ax.set_ylim(bottom, top)

@@ -30,6 +30,9 @@ def convergence(running: Convergence, *, truth: float | None = None, ax: Axes = 
     reach = 8 * np.max(running.standard_error, initial=0, where=running.reliable)
     if reach > 0:
         ax.set_ylim(running.log_bf[-1] - reach, running.log_bf[-1] + reach)
+        near = abs(running.log_bf - running.log_bf[-1]) < reach
+        first = running.draws[max(near.argmax() - 1, 0)]
+        ax.set_xlim(first / 1.2, running.draws[-1] * 1.2)
     ax.set(xscale="log", xlabel="draws")
     bayes_factor_axis(ax, running.names)
     ax.legend()
@@ -46,6 +49,8 @@ def sensitivity(
     values = np.asarray(values, float)
     if values.shape != factors.shape:
         raise ValueError(f"There are {len(factors)} factors, but values has shape {values.shape}.")
+    if not values.size:
+        raise ValueError("The batch is empty, so there is nothing to draw.")
     ax, order = axes_or_new(ax), np.argsort(values)
     values, factors = values[order], factors[order]
     band(ax, values, factors.log_bf, factors.standard_error, marker=".")
@@ -69,10 +74,12 @@ def probabilities(comparison: Comparison, *, ax: Axes = None) -> Axes:
     own = np.nan_to_num(comparison.standard_error) ** 2 * (1 - shares) ** 2
     errors = shares * np.sqrt(own + np.maximum(spread.sum() - spread, 0))
     rows = np.arange(len(shown))
-    ax.barh(rows, shares[shown], xerr=2 * errors[shown], color="0.7", label="posterior")
-    ax.plot(comparison.prior_probabilities[shown], rows, "kd", label="prior")
+    ax.barh(rows, shares[shown], xerr=2 * errors[shown], color="0.7", label="posterior ± 2 errors")
+    ax.plot(comparison.prior_probabilities[shown], rows, "kd", mfc="white", label="prior")
     notes = np.where(comparison.reliable, "", " (not reliable)")
     ax.set_yticks(rows, [plain(comparison.names[index]) + notes[index] for index in shown])
-    ax.set(xlabel="probability", xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5))
+    rest = f" (the first {len(shown)} of {len(shares):,} models)" * (len(shares) > len(shown))
+    ax.set(xlabel=f"probability{rest}", ylim=(len(shown) - 0.5, -0.5))
+    ax.set_xlim(0, min(ax.get_xlim()[1], 1))
     ax.legend()
     return ax
