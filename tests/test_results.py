@@ -80,3 +80,45 @@ def test_probabilities_odds_and_inclusion_agree(values, odds):
     assert (inclusion.log_bf, inclusion.standard_error) == pytest.approx(
         (ratio.log_bf, ratio.standard_error), abs=1e-9
     )
+
+
+def test_an_index_never_reaches_the_axis_of_models():
+    batch = jaxbf.compare([Evidence([1.0, 2], 0.1), Evidence([0.0, 5], 0.1)])
+    assert list(batch[..., 0].log_evidence) == list(batch[0].log_evidence) == [1, 0]
+    with pytest.raises(IndexError):
+        batch[0, 1]
+    with pytest.raises(TypeError, match="to_pandas"):
+        batch["model 1"]
+
+
+def test_an_empty_batch_prints():
+    empty = Evidence([], [])
+    assert "log_evidence" in str(empty) and empty.message == ""
+    with pytest.raises(ValueError, match="empty"):
+        empty.sum()
+
+
+def test_errors_must_match_the_values():
+    with pytest.raises(ValueError, match="one for each log_evidence"):
+        Evidence([1, 2, 3], [0.1, 0.2])
+
+
+def test_a_long_comparison_prints_its_most_probable_models():
+    comparison = jaxbf.compare([Evidence(value, 0.1) for value in range(30)])
+    assert str(comparison).splitlines()[2].startswith("model 30")
+    assert comparison.to_pandas()["model"][0] == "model 1"
+
+
+def test_inclusion_needs_prior_mass_on_both_sides():
+    comparison = jaxbf.compare([Evidence(0, 0.1)] * 3, prior_probabilities=[0, 1, 1])
+    assert comparison.inclusion(["model 2"]).bf == 1
+    with pytest.raises(ValueError, match="prior odds"):
+        comparison.inclusion(["model 1"])
+
+
+def test_printing_owns_up_to_an_error_that_swamps_the_factor():
+    assert "in doubt" in str(factor(5, error=30)) and "in doubt" not in str(factor(5))
+
+
+def test_a_mantissa_never_rounds_up_to_ten():
+    assert ": 1e+8 " in str(factor(np.log(9.9999999e7), error=0))

@@ -84,7 +84,8 @@ class BayesFactor(Result):
             return f"{heading}\nThe data favour neither model."
         lead = "If it were reliable, the" if self.status >= Status.UNRELIABLE else "The"
         verb = "would favour" if self.status >= Status.UNRELIABLE else "favour"
+        doubt = "\nThe numerical error leaves the direction in doubt." * (abs(value) < 2 * error)
         return (
             f"{heading}\n{lead} data {verb} {self.names[value < 0]} by "
-            f"{formatting.from_log(abs(value))} to 1: {grade(abs(value))}."
+            f"{formatting.from_log(abs(value))} to 1: {grade(abs(value))}.{doubt}"
         )

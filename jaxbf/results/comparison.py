@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from jaxbf.numerics.arrays import Array, log_sum_exp, namespace, shares
+from jaxbf.numerics.arrays import Array, is_traced, log_sum_exp, namespace, shares
+from jaxbf.results import formatting
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.evidence import Evidence, explain
 from jaxbf.results.result import STATIC, Result
@@ -26,7 +27,10 @@ class Membership(dict[str, np.ndarray]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
-    """Several models on the same data. Models run along the last axis of every array."""
+    """Several models on the same data. Models run along the last axis of every array.
+
+    Where there are too many to print, it shows the most probable; `to_pandas` has all, in order.
+    """
 
     names: Sequence[str] = field(metadata=STATIC)
     log_evidence: Array
@@ -63,11 +67,17 @@ class Comparison(Result):
                 f"An inclusion Bayes factor needs models on both sides, but {chosen.sum()} of the "
                 f"{chosen.size} are in '{label}'."
             )
-        xp = namespace(self.log_evidence, self.prior_probabilities)
+        priors = self.prior_probabilities
+        xp, sides = namespace(self.log_evidence, priors), (chosen, ~chosen)
+        if not is_traced(priors) and not all(priors[..., side].any(-1).all() for side in sides):
+            raise ValueError(
+                f"The prior odds of '{label}' are 0 or infinite, so no data can change them. Give "
+                "some model on each side a positive prior probability."
+            )
         log_means, variance = [], 0.0
         with np.errstate(divide="ignore", invalid="ignore"):
-            for side in (chosen, ~chosen):
-                joint, prior = self._log_joint[..., side], self.prior_probabilities[..., side]
+            for side in sides:
+                joint, prior = self._log_joint[..., side], priors[..., side]
                 log_means.append(log_sum_exp(joint) - xp.log(prior.sum(-1)))
                 variance += ((shares(joint) * self.standard_error[..., side]) ** 2).sum(-1)
             log_bf = log_means[0] - log_means[1]
@@ -94,6 +104,11 @@ class Comparison(Result):
 
     def _title(self) -> str:
         return f"Comparison of {len(self.names):,} models"
+
+    def _shown_rows(self, rows: int) -> Array:
+        if self.shape or rows <= formatting.MOST_ROWS:
+            return super()._shown_rows(rows)
+        return np.argsort(-self.probabilities, kind="stable")[: formatting.MOST_ROWS]
 
     def _columns(self) -> dict[str, Array]:
         return self._data_set_column() | {

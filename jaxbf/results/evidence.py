@@ -46,6 +46,11 @@ class Evidence(Result):
         error = xp.asarray(self.standard_error, dtype=float)
         if not is_traced(error) and xp is np and np.any(error < 0):
             raise ValueError(f"standard_error cannot be negative, but it is {error}.")
+        if error.size > 1 and error.shape[-1] not in (1, *value.shape[-1:]):
+            raise ValueError(
+                f"standard_error needs one number, or one for each log_evidence, but their shapes "
+                f"are {error.shape} and {value.shape}."
+            )
         status = xp.asarray(self.status, dtype=int)
         implied = xp.where(value == -np.inf, int(Status.NO_SUPPORT), int(Status.INVALID_INPUT))
         fields = {
@@ -62,6 +67,8 @@ class Evidence(Result):
         """Pool a batch of independent data sets, each with its own parameters."""
         if not self.shape:
             return self
+        if 0 in self.shape:
+            raise ValueError("This batch is empty, so there is nothing to pool.")
         xp = namespace(self)
         worst = self[xp.unravel_index(xp.argmax(self.status), self.shape)]
         return replace(
@@ -106,4 +113,8 @@ class Evidence(Result):
 
 def explain(sources: tuple[Evidence, ...]) -> str:
     """The messages of the troubled evidences that a result is built on."""
-    return "\n".join(f"{each.name or 'Model'}: {each.message}" for each in sources if each.status)
+    return "\n".join(
+        f"{each.name or f'Model {number}'}: {each.message}"
+        for number, each in enumerate(sources, 1)
+        if each.status
+    )

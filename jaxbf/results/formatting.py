@@ -22,7 +22,8 @@ def from_log(log_value: float, log_error: float = 0.0) -> str:
     """exp(log_value) with its error, also where it overflows a float."""
     if not math.isfinite(log_value):
         return f"{np.exp(log_value):g}"
-    exponent = math.floor(log_value / math.log(10) + 1e-9)
+    # The margin keeps six digits from rounding up to 10.
+    exponent = math.floor(log_value / math.log(10) + 2.2e-7)
     if -4 <= exponent < 6:
         value, suffix = math.exp(log_value), ""
     else:

@@ -56,7 +56,8 @@ class Result:
         """What went wrong and what to do next; empty if nothing did."""
         if not self.shape:
             return self._explain() if np.any(self.status) else ""
-        statuses = np.asarray(self.status).reshape(np.prod(self.shape), -1).max(1, initial=0)
+        within = tuple(range(len(self.shape), np.ndim(self.status)))
+        statuses = np.asarray(self.status).max(within, initial=0).ravel()
         lines = []
         for status in np.unique(statuses[statuses > 0])[::-1]:
             affected = np.flatnonzero(statuses == status)
@@ -73,14 +74,18 @@ class Result:
 
     def warned(self) -> Self:
         """This result, after one `UnreliableWarning` if any of it is imprecise or worse."""
-        if not is_traced(self.status) and np.any(np.asarray(self.status) >= Status.IMPRECISE):
+        if not is_traced(self.status) and np.count_nonzero(self.status >= int(Status.IMPRECISE)):
             warnings.warn(self.message, UnreliableWarning, stacklevel=user_stack_level())
         return self
 
     def __getitem__(self, index: Any) -> Self:
         if not self.shape:
             raise TypeError("This result is for one data set; only a batch can be indexed.")
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        index, rank = np.index_exp[index], len(self.shape)
+        if any(isinstance(each, str) for each in index):
+            raise TypeError("A batch is indexed by data set. For named columns, use to_pandas().")
+        # The slices keep an ellipsis, or one index too many, off the axes of models and draws.
+        return jax.tree.map(lambda leaf: leaf[index + (slice(None),) * (leaf.ndim - rank)], self)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))

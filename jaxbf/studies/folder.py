@@ -36,6 +36,8 @@ class Folder:
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
+        if self.path.is_file():
+            raise NotADirectoryError(f"{self.path} is a file, but a study is kept in a folder.")
         self._parquet = require("pyarrow.parquet", "study")
 
     def _file(self, part: Part) -> Path:

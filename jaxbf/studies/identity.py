@@ -75,9 +75,8 @@ class Identity:
 
 def _differing_column(stored: Table, fresh: Table) -> str | None:
     filled = {name for name in stored.column_names if stored[name].null_count < len(stored)}
-    if unshared := (filled - {*fresh.column_names}) | {*fresh.column_names} - {
-        *stored.column_names
-    }:
+    computed = set(fresh.column_names)
+    if unshared := (filled - computed) | computed.difference(stored.column_names):
         return min(unshared)
     if len(stored) != len(fresh):
         return "look"

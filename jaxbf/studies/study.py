@@ -99,7 +99,7 @@ class Study:
         tables = [labels(rows, c.digest) for c in self.conditions for rows, _ in self.blocks(c)]
         return joined(tables).to_pandas()
 
-    def data(self, replication: int, **condition: Any) -> Any:
+    def data(self, /, replication: int, **condition: Any) -> Any:
         """One replication's data set, generated again."""
         if self._experiment is None:
             raise ValueError(

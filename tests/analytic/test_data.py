@@ -185,3 +185,12 @@ def test_subsets_equal_their_own_regressions():
     has_c = np.array([False, *("c" in each for each in subsets)])
     odds = np.exp(log_bfs[has_c]).sum() / np.exp(log_bfs[~has_c]).sum()
     assert result.inclusion(parameter="c").bf == pytest.approx(odds)
+
+
+@pytest.mark.parametrize(
+    ("test", "samples"),
+    [(default.ttest, 1), (default.ttest, 2), (default.correlation, 2), (default.anova, 3)],
+)
+def test_columns_are_not_taken_for_many_data_sets(test, samples):
+    with pytest.raises(ValueError, match="flatten"):
+        test(*np.random.default_rng(0).normal(size=(samples, 20, 1)))

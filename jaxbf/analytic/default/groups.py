@@ -12,6 +12,7 @@ from jaxbf.analytic.default.samples import (
     Sample,
     in_common_units,
     observations,
+    refuse_columns,
     require_variance,
 )
 from jaxbf.analytic.inputs import Checks
@@ -36,6 +37,7 @@ def anova(*groups: Any, scale: Any = 0.5, nan_policy: NanPolicy = "raise") -> Ba
         )
     checks = Checks()
     values = [observations(f"Group {j}", each, nan_policy, checks) for j, each in enumerate(groups)]
+    refuse_columns(*values)
     xp = namespace(values)
     with np.errstate(all="ignore"):
         samples = [Sample(each) for each in in_common_units(*values)]

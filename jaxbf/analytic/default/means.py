@@ -15,6 +15,7 @@ from jaxbf.analytic.default.samples import (
     in_common_units,
     observations,
     pairs,
+    refuse_columns,
     require_variance,
 )
 from jaxbf.analytic.inputs import Checks
@@ -48,6 +49,7 @@ def ttest(
             t, n, n2 = _paired(x, y, nan_policy, checks)
         elif y is None:
             (x,) = in_common_units(observations("x", x, nan_policy, checks))
+            refuse_columns(x)
             t, n, n2 = _one_sample("x", Sample(x), 0.0, checks)
         else:
             t, n, n2 = _two_samples(x, y, nan_policy, checks)
@@ -102,6 +104,7 @@ def _paired(x: Any, y: Any, nan_policy: NanPolicy, checks: Checks) -> tuple[Arra
 
 def _two_samples(x: Any, y: Any, nan_policy: NanPolicy, checks: Checks) -> tuple[Array, ...]:
     x, y = observations("x", x, nan_policy, checks), observations("y", y, nan_policy, checks)
+    refuse_columns(x, y)
     x, y = in_common_units(x, y)
     first, second = Sample(x), Sample(y)
     n, n2 = _sizes(first.n, second.n, checks)

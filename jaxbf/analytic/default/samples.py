@@ -36,8 +36,18 @@ def pairs(x: Any, y: Any, nan_policy: NanPolicy, checks: Checks) -> tuple[Array,
             f"x and y must hold pairs, but their last axes have {x.shape[-1]} and {y.shape[-1]} "
             "observations."
         )
+    refuse_columns(x, y)
     xp, complete = namespace(x, y), (x == x) & (y == y)
     return xp.where(complete, x, np.nan), xp.where(complete, y, np.nan)
+
+
+def refuse_columns(*samples: Array) -> None:
+    """Refuse columns, such as `frame[["x"]]`, which would be many data sets too small to test."""
+    if all(each.ndim > 1 and each.shape[-1] == 1 for each in samples):
+        raise ValueError(
+            f"The samples are too small: observations lie along the last axis, and the shape is "
+            f"{samples[0].shape}. If that is one column of observations, flatten it."
+        )
 
 
 def in_common_units(*samples: Array) -> list[Array]:
