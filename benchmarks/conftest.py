@@ -1,23 +1,15 @@
 """Collects each benchmark's comparison with its baselines, and prints them at the end."""
 
 import math
-import time
 from collections import defaultdict
 
 import pytest
 
+from benchmarks.harness.timing import best_seconds
+
+__all__ = ["best_seconds"]
+
 _speedups = defaultdict(list)
-
-
-def best_seconds(function, repeats=3):
-    """The fastest of a few runs, after one that compiles."""
-    function()
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
 
 
 @pytest.fixture

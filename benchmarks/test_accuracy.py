@@ -1,85 +1,72 @@
 """Seconds to a given RMSE, warm and cold, beside the peers in the same run.
 
-A peer is run at several sizes. One that misses the RMSE is credited with reaching it at the usual
-square-root rate, and the peer's time is the best over its sizes.
+A peer is run at rising sizes until it reaches the RMSE, and its time is the best over them. A size
+that misses the RMSE is credited with reaching it at the usual square-root rate. A run is stopped
+after `CAP_SECONDS`, and a peer that finishes none is given the cap, marked as a lower bound.
 """
 
-import itertools
+import math
 import subprocess
 import sys
-import time
 import timeit
-from functools import cache
+from functools import cache, partial
 
-import numpy as np
 import pytest
-from scipy import optimize, special, stats
 
 import jaxbf
-from benchmarks import accuracy_peers as peers
-from benchmarks.accuracy_cases import MULTIMODAL, REGULAR, for_peers
+from benchmarks.cases.accuracy import MULTIMODAL, REGULAR, for_peers
+from benchmarks.cases.truths import truth
+from benchmarks.harness.accuracy import from_evidence, runs, summarise
+from benchmarks.harness.rows import having, line
+from benchmarks.harness.tasks import isolated
+from benchmarks.peers import samplers
 
-SECONDS_PER_SETTING = 2
+CAP_SECONDS = 30
+KEYS = 4, 40, 2
+"""The fewest, the most, and the seconds in which to go from one to the other."""
 
-
-def logistic_truth(x, y):
-    """Gauss-Hermite quadrature around the mode."""
-
-    def log_density(beta):
-        fit = special.log_expit((2 * y - 1) * (beta @ x.T)).sum(-1)
-        return fit + stats.norm(0, 10).logpdf(beta).sum(-1)
-
-    mode = optimize.minimize(lambda beta: -log_density(beta), np.zeros(5)).x
-    chance = special.expit(x @ mode)
-    root = np.linalg.cholesky(np.linalg.inv(x.T * chance * (1 - chance) @ x))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(7)
-    z, log_weights = (
-        np.array(list(itertools.product(v, repeat=5))) for v in (nodes, np.log(weights))
-    )
-    terms = log_density(mode + z @ root.T) + (log_weights + z**2 / 2).sum(1)
-    return special.logsumexp(terms) + np.linalg.slogdet(root)[1]
-
-
-@cache
-def truth(name):
-    data = for_peers(name)[2]
-    if name == "logistic":
-        return logistic_truth(**data)
-    if name == "linear_50":
-        return stats.multivariate_normal(cov=data["x"] @ data["x"].T + np.eye(150)).logpdf(
-            data["y"]
-        )
-    if name == "unequal_peaks":
-        inside = np.diff(stats.norm(2.5, np.array([[0.3], [0.6], [1.0]])).cdf([-6, 6]))[:, 0]
-        return np.log(inside**4 @ [0.3, 0.5, 0.2] / 12**4)
-    by_quadrature = {
-        "forgetting": -26.042286,
-        "challenger": -19.980587,
-        "eight_schools": -31.311347,
-        "eggbox": 235.855940,
-        "shells": -1.745642,
-    }
-    return by_quadrature[name]
+MOVES = {
+    "forgetting": ["independent", "HMC"],
+    "challenger": ["independent"],
+    "logistic": ["independent", "HMC"],
+    "eight_schools": ["independent", "HMC"],
+    "linear_50": ["HMC"],
+    "eggbox": ["walk"],
+    "shells": ["independent", "walk"],
+    "unequal_peaks": ["walk"],
+}
+"""The kinds of move that serve BlackJAX best on each problem. The rest take longer to the RMSE."""
 
 
-def measure(estimate, name):
-    """The median seconds and the RMSE over keys, after a run that compiles."""
-    estimate(0)
-    seconds, errors = [], []
-    while len(errors) < 4 or (len(errors) < 40 and sum(seconds) < SECONDS_PER_SETTING):
-        start = time.perf_counter()
-        errors.append(estimate(len(errors) + 1) - truth(name))
-        seconds.append(time.perf_counter() - start)
-    return np.median(seconds), np.sqrt(np.mean(np.square(errors)))
+def peer_runs(build, name, keys):
+    estimate = build(for_peers(name))
+    # This row restarts the clock, so that the cap leaves compilation out.
+    yield {"compiled": True}
+    yield from runs(estimate, truth(name), *keys)
 
 
 @cache
-def ladder(build, name, sizes):
-    return [measure(build(for_peers(name), size), name) for size in sizes]
+def measure(build, name, keys=KEYS, **settings):
+    """A summary of a peer's runs, or None if the first one outlasted the cap."""
+    rows = list(isolated(partial(peer_runs, partial(build, **settings), name, keys), CAP_SECONDS))
+    assert having(rows, "compiled") and not having(rows, "failed"), rows
+    finished = having(rows, "seconds")
+    summary = summarise(finished) if finished else None
+    print(f"\n{build.__name__}, {name}, {settings}: {line(summary) if summary else 'stopped'}")
+    return summary
 
 
-def seconds_to(target, runs):
-    return np.nanmin([seconds * max(1, (rmse / target) ** 2) for seconds, rmse in runs])
+def best_time(tool, target, ladder):
+    """The peer's entry among the rivals, from summaries at rising sizes."""
+    times = []
+    for summary in ladder:
+        if summary is None:
+            break
+        if math.isfinite(summary["rmse"]):
+            times.append(summary["seconds"] * max(1, (summary["rmse"] / target) ** 2))
+        if summary["rmse"] <= target:
+            return {tool: min(times)}
+    return {f"{tool} (extrapolated)": min(times)} if times else {f"{tool} (at least)": CAP_SECONDS}
 
 
 @cache
@@ -90,39 +77,45 @@ def model_of(name):
 
 def ours(benchmark, name, target):
     def estimate(key):
-        return jaxbf.evidence(*model_of(name), method=jaxbf.Auto(target), key=key).log_evidence
+        return from_evidence(jaxbf.evidence(*model_of(name), method=jaxbf.Auto(target), key=key))
 
-    seconds, rmse = measure(estimate, name)
-    benchmark.pedantic(estimate, (0,), rounds=3)
-    benchmark.extra_info["rmse"] = rmse
-    assert rmse < 1.2 * target
-    return seconds
+    benchmark.pedantic(estimate, (0,), rounds=3, warmup_rounds=1)
+    summary = summarise(list(runs(estimate, truth(name), *KEYS)))
+    benchmark.extra_info["rmse"] = summary["rmse"]
+    assert summary["rmse"] < 1.2 * target
+    return summary["seconds"]
 
 
 @pytest.mark.parametrize("target", [0.01, 0.001])
 @pytest.mark.parametrize("name", REGULAR)
 def test_against_nuts_and_a_bridge(benchmark, report, name, target):
-    runs = ladder(
-        peers.nuts_and_bridge, name, (500, 2000, 8000, 32000)[: 3 if name == "linear_50" else 4]
-    )
-    rivals = {"NUTS and bridge": seconds_to(target, runs)}
+    sizes = (500, 2000, 8000, 32000)[: 3 if name == "linear_50" else 4]
+    ladder = (measure(samplers.nuts_and_bridge, name, draws=size) for size in sizes)
+    rivals = best_time("NUTS and bridge", target, ladder)
     report(f"Seconds to RMSE {target}", name, ours(benchmark, name, target), rivals)
 
 
 @pytest.mark.parametrize("name", REGULAR | MULTIMODAL)
-def test_against_packaged_tools(benchmark, report, name):
+def test_against_blackjax(benchmark, report, name):
     pytest.importorskip("blackjax")
+    sizes, rivals = (2000, 8000, 32000)[: 2 if name in ("logistic", "linear_50") else 3], {}
+    for moves in MOVES[name]:
+        ladder = (measure(samplers.blackjax_smc, name, particles=n, moves=moves) for n in sizes)
+        rivals |= best_time(f"BlackJAX, {moves}", 0.01, ladder)
+    report("Seconds to RMSE 0.01, BlackJAX", name, ours(benchmark, name, 0.01), rivals)
+
+
+@pytest.mark.parametrize("name", REGULAR | MULTIMODAL)
+def test_against_nautilus(benchmark, report, name):
+    """Its 10,000 effective draws are meant to give 0.01, and we take its word for it."""
     pytest.importorskip("nautilus")
-    sizes = {"linear_50": (200,), "logistic": (500,), "eight_schools": (4000,)}.get(name, (8000,))
-    rivals = {"BlackJAX": seconds_to(0.01, ladder(peers.blackjax_smc, name, sizes))}
-    if name in MULTIMODAL:
-        # Its 10,000 effective draws are meant to give 0.01, and we take its word for it.
-        start = time.perf_counter()
-        assert peers.nautilus_sampler(for_peers(name), 10_000)(0) == pytest.approx(
-            truth(name), abs=1
-        )
-        rivals["nautilus"] = time.perf_counter() - start
-    report("Seconds to RMSE 0.01, packaged tools", name, ours(benchmark, name, 0.01), rivals)
+    summaries = [
+        measure(samplers.nautilus_sampler, name, (1, 4, 5), effective_draws=10_000, networks=count)
+        for count in (0, 1)
+    ]
+    times = [summary["seconds"] for summary in summaries if summary]
+    rivals = {"nautilus": min(times)} if times else {"nautilus (at least)": CAP_SECONDS}
+    report("Seconds to RMSE 0.01, nautilus", name, ours(benchmark, name, 0.01), rivals)
 
 
 @pytest.mark.parametrize("name", REGULAR)

@@ -12,8 +12,8 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxbf
-from benchmarks.conftest import best_seconds
-from benchmarks.study_baselines import BASELINES, log_factors, quadrature
+from benchmarks.cases.studies import batch_of, logistic_data, yardstick
+from benchmarks.harness.timing import best_seconds
 from jaxbf.execution.programs import on_cpu
 from jaxbf.execution.workers import worker_count
 
@@ -21,25 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxbf.UnreliableWarning")
 
 # Enough for a few seconds' work on any machine.
 MANY = 2**14 * worker_count() if on_cpu() else 2**22
-FEW = 8 * worker_count() if on_cpu() else 2**10
 
-slope = jaxbf.Model(
-    prior={"a": dist.Normal(0, 2.5), "b": dist.Normal(0, 2.5)},
-    likelihood=lambda p, d: {"y": dist.Bernoulli(logits=p["a"] + p["b"] * d["x"])},
-    name="slope",
-)
-YARDSTICK = [slope, slope.fix(b=0.0)]
-
-
-def logistic_data(key):
-    x_key, y_key = jax.random.split(key)
-    x = jax.random.normal(x_key, (50,))
-    return {"x": x, "y": jax.random.bernoulli(y_key, jax.nn.sigmoid(0.5 * x))}
-
-
-def batch_of(generate, count):
-    keys = jax.random.split(jax.random.key(1), count)
-    return jax.tree.map(np.asarray, jax.jit(jax.vmap(generate))(keys))
+YARDSTICK = yardstick()
 
 
 def microseconds_each(function, count):
@@ -50,27 +33,6 @@ def microseconds_each(function, count):
 def bare_microseconds():
     data = batch_of(logistic_data, MANY)
     return microseconds_each(lambda: jaxbf.bayes_factor(*YARDSTICK, data, batch=["x", "y"]), MANY)
-
-
-def test_yardstick(benchmark, report):
-    """The rivals are timed as they are, even where their error is above 0.01."""
-    data = batch_of(logistic_data, MANY // 8)
-    few = {name: value[:FEW] for name, value in data.items()}
-    truth, rivals = log_factors(quadrature)(few), {}
-
-    def error(log_bf):
-        return np.sqrt(np.mean((log_bf[:FEW] - truth) ** 2))
-
-    for name, log_evidence in BASELINES.items():
-        run = partial(log_factors(log_evidence), few)
-        rmse, start = error(run()), time.perf_counter()
-        run()
-        rivals[f"{name} (RMSE {rmse:.3f})"] = 1e6 * (time.perf_counter() - start) / FEW
-        assert rmse < 0.15
-    ours = benchmark.pedantic(lambda: jaxbf.bayes_factor(*YARDSTICK, data, batch=["x", "y"]))
-    assert error(ours.log_bf) <= 0.01 and ours.reliable.mean() > 0.999
-    label = f"logistic, 50 rows (RMSE {error(ours.log_bf):.3f})"
-    report("Studies: µs per Bayes factor", label, bare_microseconds(), rivals)
 
 
 def test_study_with_a_folder(benchmark, report, tmp_path):

@@ -7,9 +7,9 @@ from functools import cache
 import pytest
 
 import jaxbf
-from benchmarks.conftest import best_seconds
-from benchmarks.throughput_baselines import BASELINES
-from benchmarks.throughput_cases import CASES
+from benchmarks.cases.throughput import CASES
+from benchmarks.harness.timing import best_seconds
+from benchmarks.peers.throughput import BASELINES
 
 
 def side(case):

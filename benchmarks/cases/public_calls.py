@@ -157,7 +157,7 @@ _PICTURE_ARGUMENTS = {
     plot.convergence: lambda s: (ON_MODELS["convergence"](s)(),),
     plot.probabilities: lambda s: (default.regression_subsets(**s.design),),
     plot.sensitivity: _t_tests,
-    plot.sequential: lambda s: (s.study,),
+    plot.sequential: _t_tests,
     plot.design: lambda s: (s.study,),
     plot.calibration: lambda s: (ON_MODELS["calibration"](s)(),),
     plot.recovery: lambda s: (s.study,),

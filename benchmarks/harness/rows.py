@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 from collections import defaultdict
 
 
@@ -30,14 +31,14 @@ def portable(row):
     }
 
 
-def line(row, labels):
+def line(row, omitted=()):
     def shown(value):
         return f"{value:.3g}" if isinstance(value, float) else value
 
     return "  ".join(
         f"{field}={shown(value)}"
         for field, value in row.items()
-        if field not in labels and value is not None
+        if field not in omitted and value is not None
     )
 
 
@@ -46,3 +47,12 @@ def store(path, results):
     draft = path.with_suffix(".tmp")
     draft.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n")
     draft.replace(path)
+
+
+def slope(rows, x, y):
+    """The fitted power of x in y, or None if x varies by less than a factor of two."""
+    points = [(row[x], row[y]) for row in having(rows, x, y) if row[x] > 0 and row[y] > 0]
+    if not points or max(points)[0] < 2 * min(points)[0]:
+        return None
+    logs = ([math.log(value) for value in column] for column in zip(*points, strict=True))
+    return statistics.linear_regression(*logs).slope

@@ -26,7 +26,7 @@ def run_section(name, section, machine, settings):
         return named
     results["summary"] = [portable(row) for row in section.summary(rows)]
     store(settings.out / f"{name}.json", results)
-    print(f"\nSummary of {name}:", *(line(row, ()) for row in results["summary"]), "", sep="\n")
+    print(f"\nSummary of {name}:", *(line(row) for row in results["summary"]), "", sep="\n")
     if not find_spec("matplotlib"):
         return [*named, (f"{name}.png", {"skipped": "matplotlib is not installed"})]
     figure = section.draw(rows)

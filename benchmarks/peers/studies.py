@@ -6,7 +6,6 @@ function here gives the log evidence for one design matrix.
 
 from concurrent.futures import ThreadPoolExecutor
 
-import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +43,8 @@ def prior_monte_carlo(key, design, y):
 
 
 def nuts_and_bridge(key, design, y, draws=400):
+    import blackjax
+
     def log_density(beta):
         return log_prior(beta) + log_likelihood(beta, design, y)
 
@@ -72,6 +73,8 @@ def nuts_and_bridge(key, design, y, draws=400):
 
 
 def tempered_smc(key, design, y, particles=2048):
+    import blackjax
+
     dimension = design.shape[1]
     moves = {"step_size": 0.2, "inverse_mass_matrix": jnp.ones(dimension)}
     smc = blackjax.adaptive_tempered_smc(

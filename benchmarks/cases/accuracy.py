@@ -11,15 +11,19 @@ import numpyro.distributions as dist
 jax.config.update("jax_enable_x64", True)
 
 
-def forgetting():
+def forgetting(curve=lambda b, t: jnp.exp(-b * t)):
     """Myung (2003), after Murdock (1961)."""
 
     def log_likelihood(p, d):
-        rate = jnp.clip(p["a"] * jnp.exp(-p["b"] * d["t"]), 1e-5, 1 - 1e-5)
+        rate = jnp.clip(p["a"] * curve(p["b"], d["t"]), 1e-5, 1 - 1e-5)
         return dist.Binomial(100, rate).log_prob(d["k"])
 
     data = {"t": np.array([1.0, 3, 6, 9, 12, 18]), "k": np.array([94, 77, 40, 26, 24, 16])}
     return {"a": dist.Uniform(0.0, 1.5), "b": dist.Uniform(0.0, 1.5)}, log_likelihood, data
+
+
+def forgetting_pair():
+    return forgetting(), forgetting(lambda b, t: t**-b)
 
 
 def challenger():

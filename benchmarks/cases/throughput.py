@@ -6,7 +6,7 @@ row's log likelihood without its constant, for any array module; the baselines s
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,9 @@ import numpyro.distributions as dist
 
 import jaxbf
 
-PRIOR = {"a": dist.Uniform(0, 1.5), "b": dist.Uniform(0, 1.5)}
+
+def prior():
+    return {"a": dist.Uniform(0, 1.5), "b": dist.Uniform(0, 1.5)}
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,17 @@ class Case:
         y = self.distribution(0.7, 0.4, x).sample(jax.random.key(self.rows))
         return {"x": x, "y": np.asarray(y, float)}
 
+    @cache  # noqa: B019
     def model(self, form):
         def likelihood(p, d):
             return {"y": self.distribution(p["a"], p["b"], d["x"])}
-
-        def log_prob(p, d):
-            return likelihood(p, d)["y"].log_prob(d["y"])
 
         def by_hand(p, d):
             return self.term(jnp)(p["a"], p["b"], d["x"], d["y"])
 
         if form == "likelihood":
-            return jaxbf.Model(PRIOR, likelihood)
-        return jaxbf.Model(PRIOR, log_likelihood={"log_prob": log_prob, "by_hand": by_hand}[form])
+            return jaxbf.Model(prior(), likelihood)
+        return jaxbf.Model(prior(), log_likelihood=by_hand)
 
 
 def _binomial(xp):
@@ -100,3 +100,4 @@ _KINDS = {
 
 
 CASES = [Case(kind, rows, *_KINDS[kind]) for kind in _KINDS for rows in (6, 50, 1000)]
+FORGETTING = Case("binomial_decay", 6, *_KINDS["binomial_decay"])
