@@ -10,7 +10,6 @@ from jaxbf.comparison.factors import comparison, require_several
 from jaxbf.methods.evidence import Batch, exact_estimate, prepare
 from jaxbf.methods.job import Job
 from jaxbf.methods.method import Method, whole_number
-from jaxbf.methods.scout import scout
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.stand_in import StandIn
 from jaxbf.methods.tempering import BLOCK, log_posterior
@@ -87,7 +86,7 @@ def _log_weights(job: Job, x: Array, chains: int, draws: int) -> Array:
     """The posterior over the pseudo-prior: at each chain's start, then at each of its proposals."""
     if not job.target.dimension:
         return np.full((draws + 1, chains), exact_estimate(job).log_evidence[0])
-    pseudo_prior = StandIn.fit(job, scout(job, rounds=1), x[chains:])._replace(gaussian=False)
+    pseudo_prior = StandIn.fit(job, x[chains:])._replace(gaussian=False)
     starts = pseudo_prior.framed(x[:chains])
     parts = [log_posterior(job, starts, pseudo_prior.frame) - pseudo_prior.log_density(starts)]
     for block in range(-(-chains * draws // BLOCK)):

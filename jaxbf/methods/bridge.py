@@ -12,7 +12,7 @@ from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
 from jaxbf.methods.draw_checks import CHECKED_DRAWS, Mixing, discrepancy, unvisited_share
 from jaxbf.methods.job import Job, concatenate, run_one, select
 from jaxbf.methods.method import Estimate, Method, whole_number
-from jaxbf.methods.scout import check_dimension, scout
+from jaxbf.methods.scout import check_dimension
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.stand_in import StandIn
 from jaxbf.methods.tempering import BLOCK, convert, log_densities, log_posterior
@@ -26,8 +26,6 @@ OWN_DRAWS = 4096
 MOST_FITTED = 2**11, 2**15
 """In few dimensions, and in many."""
 MOST_PROPOSED = 2**21
-SOBOL_GAIN = 4
-"""How many independent draws one Sobol' point is counted as, when the two sides are balanced."""
 GOOD_ERROR, MOST_ERROR = 0.01, 0.3
 LEAST_OVERLAP_DRAWS = 25
 MOST_R_HAT = 1.05
@@ -45,7 +43,8 @@ class Bridge(Method):
 
     Args:
         draws: How many draws to take from the proposal. By default twice as many as there are
-            posterior draws, and up to 16 times that if the error is above 0.01.
+            posterior draws, or half as many if the proposal fits closely, and up to 16 times that
+            if the error is above 0.01.
     """
 
     draws: int | None = None
@@ -88,19 +87,18 @@ class Bridge(Method):
 
     def _bridge(self, job: Job, x: Array) -> Estimate:
         count, dimension = x[..., 0].size, job.target.dimension
-        mixing, scouted = Mixing.of(x), scout(job, rounds=1)
+        mixing = Mixing.of(x)
         early, late = np.array_split(x, 2, 1)
-        most = np.clip(mixing.effective_draws, 256, np.clip(8 * dimension**2, *MOST_FITTED))
-        fitted = StandIn.fit(job, scouted, chains.thinned(early, most).reshape(-1, dimension))
+        most = np.clip(mixing.effective_draws, 256, np.clip(4 * dimension**2, *MOST_FITTED))
+        fitted = StandIn.fit(job, chains.thinned(early, most).reshape(-1, dimension))
         given = _Side.given(fitted, late)
 
-        spent = scouted.evaluations + given.log_weights.size + int(most)
-        wanted = self.draws or np.clip(2 * count, _fewest_proposed(job), MOST_PROPOSED)
+        spent = fitted.scouted.evaluations + given.log_weights.size + int(most)
+        wanted = self.draws or min(_enough_proposed(fitted, count), MOST_PROPOSED)
         for attempt in range(2):
             proposed = _Side.proposed(fitted, attempt, wanted)
             size, effective = len(proposed.log_weights), max(mixing.effective_draws / 2, 1)
-            share = effective / (effective + SOBOL_GAIN * size)
-            span = bridging.solve(given.log_weights, proposed.log_weights, share)
+            span = bridging.solve(given.log_weights, proposed.log_weights, effective)
             spent += size
             if self.draws or size >= MOST_PROPOSED or not GOOD_ERROR < span.error < np.inf:
                 break
@@ -114,7 +112,7 @@ class Bridge(Method):
                 proposed.sample,
                 span.proposal_terms[: len(proposed.sample)],
             )
-        unvisited = unvisited_share(fitted, scouted, rows, span.log_evidence)
+        unvisited = unvisited_share(fitted, rows, span.log_evidence)
         harmful, nan_at = _probe(fitted, rows[given.sample[..., -1].argmax()], proposed.broken)
         rounding = rounding_error(job, np.array([span.log_evidence]))[0]
         needed = max(100, 4 * dimension)
@@ -181,9 +179,13 @@ class _Side(NamedTuple):
         return concatenate(list(map_tasks(block, range(int(np.ceil(count / BLOCK))))))
 
 
-def _fewest_proposed(job: Job) -> int:
+def _enough_proposed(fitted: StandIn, given: int) -> int:
     """For a cheap model, more draws cost little beside the checks."""
-    return CHECKED_DRAWS * (1 if job.target.cost.work + 50 * job.target.dimension > 1000 else 3)
+    if fitted.close:
+        return max(given // 2, CHECKED_DRAWS)
+    target = fitted.job.target
+    cheap = target.cost.work + 50 * target.dimension <= 1000
+    return max(2 * given, CHECKED_DRAWS * (3 if cheap else 1))
 
 
 def _choose(job: Job, x: Array, draws: int) -> Array | None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbf.methods.job import select
-from jaxbf.methods.scout import Scouting
 from jaxbf.methods.stand_in import StandIn
 from jaxbf.methods.tempering import log_posterior
 from jaxbf.numerics import chains
@@ -19,8 +18,13 @@ CHECKED_DRAWS = 8192
 def _features(values: Array, like: Array) -> Array:
     """Bounded measures of each column's location and spread, which heavy tails cannot upset."""
     low, middle, high = np.quantile(like[:: len(like) // 256 + 1], [0.16, 0.5, 0.84], axis=0)
-    location = np.tanh((values - middle) / (high - low + 1e-9 * abs(middle) + 1e-30))
-    return np.concatenate([location, abs(location)], -1)
+    # Each feature's draws lie together in memory, which makes sums over them several times faster.
+    features = np.moveaxis(np.empty((2 * len(middle), *values.shape[:-1]), np.float32), 0, -1)
+    location, spread = np.split(features, 2, -1)
+    with np.errstate(over="ignore"):
+        location[:] = (values - middle) / (high - low + 1e-9 * abs(middle) + 1e-30)
+    np.abs(np.tanh(location, location), spread)
+    return features
 
 
 class Mixing(NamedTuple):
@@ -39,7 +43,7 @@ class Mixing(NamedTuple):
         sizes *= (np.ptp(kept, (0, 1)) > 0) / kept[..., 0].size
         # If the draws that were kept are independent, those between them may well be too.
         count = x[..., 0].size if np.median(sizes) > 0.8 else kept[..., 0].size
-        return Mixing(chains.r_hat(features).max(), np.median(sizes) * count)
+        return Mixing(float(chains.r_hat(features).max()), float(np.median(sizes)) * count)
 
 
 def _rows(values: Array) -> Array:
@@ -54,20 +58,22 @@ def discrepancy(given: Array, given_terms: Array, proposed: Array, proposed_term
     """
     first, second = (_features(each, _rows(given)) for each in (given, proposed))
     second = np.nan_to_num(second, copy=False)
-    given_terms, proposed_terms = (each / each.mean() for each in (given_terms, proposed_terms))
+    given_terms, proposed_terms = (
+        (each / each.mean()).astype(first.dtype) for each in (given_terms, proposed_terms)
+    )
     given_mean = given_terms.ravel() @ _rows(first) / given_terms.size
     proposed_mean = proposed_terms @ second / len(second)
     variance = chains.variance_of_mean(given_terms[..., None] * (first - given_mean))
     variance += proposed_terms**2 @ (second - proposed_mean) ** 2 / len(second) ** 2
     # A gap this small in a bounded feature is rounding, as where the density is flat.
-    return np.max(abs(given_mean - proposed_mean) / np.sqrt(variance + 1e-8))
+    return float(np.max(abs(given_mean - proposed_mean) / np.sqrt(variance + 1e-8)))
 
 
-def unvisited_share(fitted: StandIn, scouted: Scouting, x: Array, log_evidence: float) -> float:
+def unvisited_share(fitted: StandIn, x: Array, log_evidence: float) -> float:
     """The mass, relative to the evidence, of the modes that a valley parts from every draw."""
     if not np.isfinite(log_evidence):
         return 0.0
-    share, dimension = 0.0, x.shape[-1]
+    share, dimension, scouted = 0.0, x.shape[-1], fitted.scouted
     modes, log_shares = select(scouted.modes, 0), scouted.log_mass[0] - log_evidence
     for index in np.flatnonzero(modes.converged & modes.curved & (log_shares > -12)):
         peak = Mixture(np.ones(1), modes.x[index, None], modes.basis[index, None])

@@ -10,7 +10,7 @@ import numpy as np
 from jaxbf.execution.programs import Program
 from jaxbf.methods.job import Job, select
 from jaxbf.methods.proposal import Proposal, log_density_at, transform
-from jaxbf.methods.scout import Scouting
+from jaxbf.methods.scout import Scouting, scout
 from jaxbf.methods.tempering import BLOCK, convert, log_posterior
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, stored
@@ -18,10 +18,12 @@ from jaxbf.numerics.linear import column_sums, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.numerics.special import normal_quantile
+from jaxbf.numerics.warp import Warp
 
 MOST_FITTED_COMPONENTS, MOST_COMPONENTS = 16, 24
 GOOD_VARIANCE = 0.5
 """Of the log weights. Below it, more components would cost more than they gain."""
+CLOSE_VARIANCE = 0.05
 LEAST_GAIN = 0.05
 TAIL_DISTANCES = np.array([3.0, 4.5, 6.5, 9])
 """In standard deviations."""
@@ -33,43 +35,81 @@ class StandIn(NamedTuple):
     """For a job of one data set. Points are rows of coordinates in its frame."""
 
     job: Job
-    frame: Frame
+    scouted: Scouting
     mixture: Mixture
     gaussian: bool = False
     """Whether it is the mixture's one Gaussian, and not the heavy-tailed proposal made from it."""
+    warp: Warp | None = None
+    """If there is one, the mixture's draws pass through it."""
+
+    close: bool = False
+    """Whether it is so like the posterior that few draws from it will do."""
+
+    @property
+    def frame(self) -> Frame:
+        return select(self.scouted.frame, 0)
 
     @staticmethod
-    def fit(job: Job, scouted: Scouting, unframed: Array) -> "StandIn":
-        """From nearly independent draws. A quarter are held out to choose among the candidates."""
-        frame = select(scouted.frame, 0)
-        x = convert(job, unframed, job.target.no_frame(), frame)
-        train, held_out = x[np.arange(len(x)) % 4 > 0], x[::4]
-        candidates = [StandIn(job, frame, each) for each in _ellipsoids(scouted, train)]
-        best = max(candidates, key=lambda each: each.log_density(held_out).mean())
-        probes = _tail_probes(best.mixture)
-        density, far = np.split(log_posterior(job, np.vstack([x, probes]), frame), [len(x)])
+    def fit(job: Job, unframed: Array) -> "StandIn":
+        """From nearly independent draws. A frame takes two more searches, so it is tried second."""
+        plain = StandIn._fit(job, scout(job, frame=job.target.no_frame(1), rounds=1), unframed)
+        if plain.close or not job.target.children:
+            return plain
+        scouted = scout(job, rounds=1)
+        spent = scouted.evaluations + plain.scouted.evaluations + len(unframed)
+        return StandIn._fit(job, scouted._replace(evaluations=spent), unframed)
+
+    @staticmethod
+    def _fit(job: Job, scouted: Scouting, unframed: Array) -> "StandIn":
+        """A quarter of the draws are held out, to choose among the candidates."""
+        frame, dimension = select(scouted.frame, 0), job.target.dimension
+        x = _framed(job, unframed, frame)
+        density, fitting = log_posterior(job, x, frame), np.arange(len(x)) % 4 > 0
+        train, held_out = x[fitting], x[::4]
+        candidates = [StandIn(job, scouted, each) for each in _ellipsoids(scouted, train)]
         if not np.isfinite(density).all():
-            return best
+            return candidates[0]
+
+        def log_weights(candidate: StandIn) -> Array:
+            return density[::4] - candidate.log_density(held_out)
 
         def spread(candidate: StandIn) -> float:
-            return (density - candidate.log_density(x)).var()
+            return log_weights(candidate).var()
 
-        light = min((each._replace(gaussian=True) for each in candidates), key=spread)
-        if min(spread(best), spread(light)) > GOOD_VARIANCE + job.target.dimension / 50:
-            rivals = [best._enriched(train, held_out, spread)]
+        start = min((each._replace(gaussian=True) for each in candidates), key=spread)
+        light = min(start, start._warped(train, density[fitting]), key=spread)
+        if (least := spread(light)) > GOOD_VARIANCE + dimension / 50:
+            best = min(candidates, key=lambda each: log_weights(each).mean())
+            good = spread(best) < GOOD_VARIANCE + dimension / 50
+            ellipsoid, rivals = (
+                best.mixture,
+                [best if good else best._enriched(train, held_out, spread)],
+            )
         else:
             # Where the posterior is nearly Gaussian, heavy tails would only add noise. In few
             # dimensions, though, Sobol' points remove most of it.
-            handicap = 2 if job.target.dimension <= 4 else 0.5
-            rivals = [light, best] if handicap * spread(light) < spread(best) else [best]
+            ellipsoid, heavy = light.mixture, light._replace(gaussian=False)
+            handicap = 2 if dimension <= 4 else 0.5
+            rivals = [light, heavy] if handicap * least < spread(heavy) else [heavy]
 
         # A sampler that shuns a tail, such as a funnel's neck, must not hide it from the bridge.
+        probes = _tail_probes(ellipsoid)
+        points = probes if rivals[0].warp is None else rivals[0].warp.bend(probes.T)[0].T
+        far = log_posterior(job, points, frame)
         masses = np.exp(np.minimum(far - max(far[0], np.quantile(density, 0.9)), 0))
+        # The probes are central in the other coordinates, where small misfits of width add up.
+        limit = max(BLIND_LOG_WEIGHT, dimension / 4)
         for rival in rivals:
-            excess = far - rival.log_density(probes) - np.median(density - rival.log_density(x))
-            if not (blind := (excess > BLIND_LOG_WEIGHT) & (masses > LEAST_TAIL_MASS)).any():
-                return rival
-        return rival._reaching(probes[blind], masses[blind], best.mixture.bases[0])
+            excess = far - rival.log_density(points) - np.median(log_weights(rival))
+            if not (blind := (excess > limit) & (masses > LEAST_TAIL_MASS)).any():
+                return rival._replace(close=spread(rival) < CLOSE_VARIANCE)
+        return rival._reaching(probes[blind], masses[blind], ellipsoid.bases[0])
+
+    def _warped(self, x: Array, density: Array) -> "StandIn":
+        (mean,), (basis,) = self.mixture.means, self.mixture.bases
+        standard = Mixture(np.ones(1), np.zeros((1, len(mean))), np.eye(len(mean))[None])
+        with np.errstate(all="ignore"):
+            return self._replace(mixture=standard, warp=Warp.fit(mean, basis, x.T, density))
 
     def _enriched(self, train: Array, held_out: Array, spread: Callable) -> "StandIn":
         """With more components, for as long as they help."""
@@ -93,23 +133,29 @@ class StandIn(NamedTuple):
         return self._replace(mixture=self.mixture.joined(tails, min(0.05 + masses.sum(), 0.3)))
 
     def framed(self, unframed: Array) -> Array:
-        return convert(self.job, unframed, self.job.target.no_frame(), self.frame)
+        return _framed(self.job, unframed, self.frame)
 
     def log_density(self, x: Array) -> Array:
         def at(part: Array) -> Array:
-            if not self.gaussian:
-                return log_density_at(self.mixture, part)
-            return _log_normal(
-                self.mixture.distances(part)[0], x.shape[1], self.mixture.log_volumes
+            y, log_volume = (
+                (part.T, 0) if self.warp is None else self.warp.straighten(part.T.copy())
             )
+            if not self.gaussian:
+                return log_density_at(self.mixture, y.T) - log_volume
+            (distances,) = self.mixture.distances(y.T)
+            return _log_normal(distances, len(y), self.mixture.log_volumes + log_volume)
 
         return np.concatenate([at(part) for part in np.split(x, range(BLOCK, len(x), BLOCK))])
 
     def draw(self, seed: Array, block: int, independent: bool = False) -> tuple[Array, Array]:
         """That block of the seed's Sobol' or independent draws, and their log density."""
         proposal = select(Proposal.of(self.mixture, self.frame, MOST_COMPONENTS), 0)
-        x, log_density = _block(proposal, seed, block, self.gaussian, independent)
+        x, log_density = _block(proposal, self.warp, seed, block, self.gaussian, independent)
         return np.asarray(x), np.asarray(log_density)
+
+
+def _framed(job: Job, x: Array, frame: Frame) -> Array:
+    return convert(job, x, job.target.no_frame(), frame) if np.any(frame.root_precision) else x
 
 
 def _ellipsoids(scouted: Scouting, x: Array) -> list[Mixture]:
@@ -136,7 +182,12 @@ def _log_normal(distances: Array, dimension: int, log_volume: Array) -> Array:
 
 @partial(Program, static_argnames=["gaussian", "independent"])
 def _block(
-    proposal: Proposal, seed: Array, block: Array, gaussian: bool, independent: bool
+    proposal: Proposal,
+    warp: Warp | None,
+    seed: Array,
+    block: Array,
+    gaussian: bool,
+    independent: bool,
 ) -> tuple[Array, Array]:
     """Skewness is most of what one ellipsoid leaves out, and it cancels in a mirrored pair."""
     count, dimension = proposal.means.shape
@@ -151,5 +202,6 @@ def _block(
     else:
         x, log_density = transform(proposal, None, u)
     if mirrored:
-        return jnp.vstack([x.T, 2 * proposal.means - x.T]), jnp.tile(log_density, 2)
-    return x.T, log_density
+        x, log_density = jnp.hstack([x, 2 * proposal.means.T - x]), jnp.tile(log_density, 2)
+    x, log_volume = (x, 0) if warp is None else warp.bend(stored(x))
+    return x.T, log_density - log_volume

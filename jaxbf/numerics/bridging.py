@@ -13,6 +13,8 @@ from jaxbf.numerics.points import REPLICATES
 from jaxbf.numerics.tally import WIDENING
 
 MOST_STEPS = 100
+LEAST_GAIN, MOST_GAIN = 4, 64
+"""How many independent draws one Sobol' point may be counted as."""
 LEAST_ERROR = 1e-6
 """Weights that are all alike show no error, but neither would a fault too rare to be drawn."""
 
@@ -26,19 +28,35 @@ class Span(NamedTuple):
     proposal_terms: Array
     overlap: float
     """1 where the two densities are the same, and 0 where they never meet."""
+    sobol_gain: float
+    """How many independent draws one of the proposal's is worth."""
 
 
-def solve(posterior: Array, proposal: Array, share: float) -> Span:
-    """Find the Z at which the mean of w/(s w + 1 - s) over the proposal's draws equals that of
-    1/(s w + 1 - s) over the posterior's, where w is the weight over Z.
+def solve(posterior: Array, proposal: Array, effective: float) -> Span:
+    """Bridge with each side weighted by what its draws are worth.
 
     Args:
         posterior: Log weights of posterior draws, shaped (chains, draws).
         proposal: Log weights of the proposal's draws, whose replicates are interleaved.
-        share: s, the posterior draws' share of all the effective draws.
+        effective: How many independent draws the posterior's are worth.
+    """
+
+    def span(gain: float, start: float) -> Span:
+        return _span(posterior, proposal, effective / (effective + gain * len(proposal)), start)
+
+    first = span(LEAST_GAIN, log_sum_exp(proposal) - np.log(len(proposal)))
+    if not (first.sobol_gain > 2 * LEAST_GAIN and LEAST_ERROR * 2 < first.error < np.inf):
+        return first
+    # The first terms are the more tightly bounded, which suits the checks that read them.
+    second = span(min(first.sobol_gain, MOST_GAIN), first.log_evidence)
+    return first._replace(log_evidence=second.log_evidence, error=second.error)
+
+
+def _span(posterior: Array, proposal: Array, share: float, log_evidence: float) -> Span:
+    """Find the Z at which the mean of w/(s w + 1 - s) over the proposal's draws equals that of
+    1/(s w + 1 - s) over the posterior's, where w is the weight over Z, and s is the share.
     """
     log_odds = np.log(share / (1 - share))
-    log_evidence = log_sum_exp(proposal) - np.log(len(proposal))
     with np.errstate(all="ignore"):
         for _ in range(MOST_STEPS):
             near = 1 / (1 + np.exp(posterior + (log_odds - log_evidence)))
@@ -51,7 +69,8 @@ def solve(posterior: Array, proposal: Array, share: float) -> Span:
             log_evidence += gap / max(slope, 0.5)
         overlap = far.mean() / share
         near, far = near / near.mean(), far / far.mean()
-        replicates = far.reshape(-1, REPLICATES).mean(0)
-        variance = variance_of_mean(near) + WIDENING**2 * replicates.var(ddof=1) / REPLICATES
+        scatter = far.reshape(-1, REPLICATES).mean(0).var(ddof=1) / REPLICATES
+        variance = variance_of_mean(near) + WIDENING**2 * scatter
+        gain = far.var() / len(far) / scatter
     error = np.sqrt(variance + LEAST_ERROR**2) if abs(gap) < LEAST_ERROR else np.inf
-    return Span(log_evidence, error, near, far, overlap)
+    return Span(log_evidence, error, near, far, overlap, gain)
