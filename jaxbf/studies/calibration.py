@@ -55,6 +55,7 @@ class Calibration:
 
     @property
     def passed(self) -> bool:
+        """Whether `p_value` is at least 0.001."""
         return bool(self.p_value >= LEVEL)
 
     @property

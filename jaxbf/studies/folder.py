@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -29,6 +30,16 @@ class Manifest(NamedTuple):
     models: list[str]
     settings: dict[str, Any]
     conditions: list[Condition]
+    release: str | None
+    """The version of jaxbf that began it; None if that did not say."""
+
+
+def this_release() -> str:
+    """The installed version of jaxbf."""
+    try:
+        return metadata.version("jaxbf")
+    except metadata.PackageNotFoundError:
+        return "not installed"
 
 
 class Folder:
@@ -60,7 +71,8 @@ class Folder:
             stored = json.loads((self.path / MANIFEST).read_bytes())
             if (version := stored["format_version"]) == FORMAT_VERSION:
                 conditions = [Condition.of(values) for values in stored["conditions"]]
-                return Manifest(stored["models"], stored["settings"], conditions)
+                release = stored.get("release")
+                return Manifest(stored["models"], stored["settings"], conditions, release)
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"{self.path / MANIFEST} is damaged. Restore it from a copy, or choose a new "

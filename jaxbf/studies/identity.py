@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.experiment import Experiment
-from jaxbf.studies.folder import Folder
+from jaxbf.studies.folder import Folder, Manifest, this_release
 from jaxbf.studies.parts import Part
 from jaxbf.studies.tables import Table, arrow
 
@@ -41,7 +41,7 @@ class Identity:
         futures = {part: self._recompute(known[digest], part) for digest, part in samples.items()}
         try:
             for part, future in futures.items():
-                self._compare(known[part.digest], part, future, manifest.models)
+                self._compare(known[part.digest], part, future, manifest)
                 self._confirmed.add(part.digest)
         finally:
             for future in futures.values():
@@ -51,16 +51,16 @@ class Identity:
         stop = min(part.stop, part.start + RECOMPUTED)
         return self._executor.submit(Experiment.run, self._experiment, condition, part.start, stop)
 
-    def _compare(self, condition: Condition, part: Part, fresh: Future, models: list[str]) -> None:
+    def _compare(self, condition: Condition, part: Part, fresh: Future, manifest: Manifest) -> None:
         where = f" at {condition}" if condition.values else ""
         if error := fresh.exception():
             error.add_note(f"This arose in checking the rows of {self._folder.path}{where}.")
         outcome, count = fresh.result(), min(part.size, RECOMPUTED)
-        if list(outcome.names) != models:
-            raise self._refusal(f"its models are {models}, not {list(outcome.names)}")
+        if list(outcome.names) != manifest.models:
+            raise self._refusal(f"its models are {manifest.models}, not {list(outcome.names)}")
         stored = self._folder.read(part)
         stored = stored.slice(0, len(stored) // part.size * count).drop_columns([*condition.values])
-        if column := _differing_column(stored, outcome.rows):
+        if column := _differing_column(stored, outcome.rows, manifest.release != this_release()):
             raise self._refusal(
                 f"its stored {column!r}{where} is not what this call computes, so the models, the "
                 "generator or the version of a library have changed"
@@ -73,7 +73,7 @@ class Identity:
         )
 
 
-def _differing_column(stored: Table, fresh: Table) -> str | None:
+def _differing_column(stored: Table, fresh: Table, other_release: bool) -> str | None:
     filled = {name for name in stored.column_names if stored[name].null_count < len(stored)}
     computed = set(fresh.column_names)
     if unshared := (filled - computed) | computed.difference(stored.column_names):
@@ -86,7 +86,8 @@ def _differing_column(stored: Table, fresh: Table) -> str | None:
         if arrow().types.is_string(fresh[name].type):
             same = stored[name] == fresh[name]
         else:
-            same = _agree(np.asarray(stored[name]), np.asarray(fresh[name]), _error_of(name, fresh))
+            error = np.maximum(_error_of(name, stored), _error_of(name, fresh))
+            same = _agree(np.asarray(stored[name]), np.asarray(fresh[name]), error, other_release)
         if not same:
             return name
     return None
@@ -98,11 +99,18 @@ def _error_of(name: str, rows: Table) -> np.ndarray:
     return np.nan_to_num(np.asarray(rows[error])) if known else np.zeros(len(rows))
 
 
-def _agree(stored: np.ndarray, fresh: np.ndarray, error: np.ndarray) -> bool:
-    """Most must match to rounding. Other hardware may tip the odd one onto another random path."""
+def _agree(stored: np.ndarray, fresh: np.ndarray, error: np.ndarray, other_release: bool) -> bool:
+    """Most must match to rounding. Other hardware may tip the odd one onto another random path.
+
+    Another release's estimator may take other paths for all, so there most must match to their
+    error, and the differences must not all point one way.
+    """
     rounding = 1e-8 if fresh.dtype.itemsize > 4 else 1e-4
 
     def within(errors: float) -> np.ndarray:
         return np.isclose(stored, fresh, rounding, rounding + errors * error, equal_nan=True)
 
-    return bool(within(1e-3).mean() >= 0.75 and within(8).all())
+    same_paths = within(1e-3).mean() >= 0.75
+    one_way = len(fresh) >= RECOMPUTED and ((stored > fresh).all() or (stored < fresh).all())
+    like_noise = other_release and within(3).mean() >= 0.75 and not one_way
+    return bool((same_paths or like_noise) and within(8).all())

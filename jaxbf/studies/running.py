@@ -18,7 +18,7 @@ from jaxbf.model.model import Model
 from jaxbf.studies.conditions import Condition, crossed
 from jaxbf.studies.dispatch import Pace, outcomes
 from jaxbf.studies.experiment import Experiment, Outcome
-from jaxbf.studies.folder import Folder, Manifest
+from jaxbf.studies.folder import Folder, Manifest, this_release
 from jaxbf.studies.identity import Identity
 from jaxbf.studies.parts import Memory, Part, gaps
 from jaxbf.studies.study import Study
@@ -102,11 +102,11 @@ class _Run:
             stored = folder.manifest() if folder.parts() else None
             self.models, earlier = (stored.models, stored.conditions) if stored else ([], [])
             everything = list(dict.fromkeys([*earlier, *self.conditions]))
-            labels = Labels(everything)
+            labels, release = Labels(everything), stored.release if stored else this_release()
 
             def keep(part: Part, outcome: Outcome) -> None:
                 nonlocal stored
-                manifest = Manifest(self.models, self.experiment.settings, everything)
+                manifest = Manifest(self.models, self.experiment.settings, everything, release)
                 if manifest != stored:
                     folder.describe(manifest)
                     stored = manifest

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +13,20 @@ from pathlib import Path
 from threading import Barrier
 
 import jax
+import jax.numpy as jnp
 import pandas as pd
 import pytest
 
 import jaxbf
-from tests.studies.cases import in_order, normal_data, null, point, quick_study, running_ratio
+from tests.studies.cases import (
+    in_order,
+    normal_data,
+    null,
+    point,
+    quick_study,
+    running_ratio,
+    shift,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -212,3 +222,30 @@ def test_a_first_call_that_fails_does_not_claim_the_folder(tmp_path):
     assert len(quick_study(tmp_path, 2, key=jax.random.key(5)).to_pandas()) == 32
     with pytest.raises(ValueError, match="no code"):
         jaxbf.Study.open(tmp_path).data(0, effect=0)
+
+
+def test_a_folder_from_the_first_release_opens_and_resumes(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "study")
+    old = jaxbf.Study.open(folder).to_pandas()
+    resumed = jaxbf.study([shift, null], normal_data, replications=20, out=folder).to_pandas()
+    assert (len(old), len(resumed)) == (16, 20)
+    pd.testing.assert_frame_equal(resumed[:16], old)
+
+
+def test_only_another_release_may_draw_other_random_numbers(tmp_path):
+    def run(path, replications, bias=0.0):
+        def estimate(data):
+            log_bf = data["mean"] + 0.01 * jnp.sin(path * data["mean"]) + bias
+            return jaxbf.BayesFactor(log_bf, jnp.array(0.01), jnp.array(0))
+
+        return jaxbf.study(estimate, normal_data, replications=replications, out=tmp_path)
+
+    run(100, 16)
+    with pytest.raises(ValueError, match="holds another study"):
+        run(200, 20)
+    manifest = tmp_path / "_study.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"release": "0.0"}))
+    with pytest.raises(ValueError, match="holds another study"):
+        run(100, 20, bias=0.005)
+    assert len(run(200, 20).to_pandas()) == 20
+    assert len(run(200, 24).to_pandas()) == 24
