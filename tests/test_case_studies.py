@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from matplotlib import pyplot
 from scipy import special, stats
@@ -99,3 +100,15 @@ def test_names_in_pictures_stay_text():
     ax.figure.savefig(io.BytesIO())
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.75, 0.25])
     pyplot.close(ax.figure)
+
+
+def test_masked_rows_are_not_drawn():
+    line = jaxbf.Model(
+        {"b": dist.Normal(0, 5)},
+        lambda p, d: {"y": dist.Normal(p["b"] * d["x"], 1).mask(d["keep"])},
+    )
+    data = {"x": [np.nan, 1, 2, 3], "y": [-999.0, 2, 4, 6], "keep": [False, True, True, True]}
+    points, curve = jaxbf.plot.fit(line, data, x="x").lines
+    assert list(points.get_ydata()) == [2, 4, 6]
+    np.testing.assert_allclose(curve.get_ydata(), np.linspace(2, 6, 200), rtol=1e-4)
+    pyplot.close("all")

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.comparison.factors import distinct_names
 from jaxbf.comparison.maxima import maximum_likelihood
 from jaxbf.comparison.posteriors import posterior
 from jaxbf.model.data import Data
+from jaxbf.model.likelihood import observations
 from jaxbf.model.model import Model
 from jaxbf.model.simulation import expected_data, simulate
 from jaxbf.model.target import Target
@@ -20,9 +22,10 @@ from jaxbf.plot.axes import Axes, axes_or_new, line_styles, plain
 CURVE_POINTS = 200
 
 
-def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Array, str]:
-    """The horizontal positions, and the name of the observed entry."""
-    observed = Target.of(model, data).observed or ()
+def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Array, Array, str]:
+    """The rows that are not masked, their horizontal positions, and the observed entry's name."""
+    target = Target.of(model, data)
+    observed = target.observed or ()
     if model.likelihood is None:
         raise TypeError("This picture needs a model written with likelihood, not log_likelihood.")
     y = observed[0] if y is None and len(observed) == 1 else y
@@ -31,7 +34,11 @@ def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Ar
     positions = np.arange(data[y].size) if x is None else data[x]
     if data[y].ndim != 1 or positions.shape != data[y].shape:
         raise ValueError(f"{x!r} and {y!r} must be columns of one length to be drawn.")
-    return positions, y
+    entries = {name: jnp.asarray(value) for name, value in _used(model, data).items()}
+    anywhere, _ = target.place(jnp.zeros(target.dimension), entries)
+    kept = observations(model, anywhere, target.entries(entries))[y].kept
+    rows = np.flatnonzero(np.broadcast_to(kept, positions.shape))
+    return rows, positions[rows], y
 
 
 def fit(
@@ -49,13 +56,13 @@ def fit(
         y: The observed entry, where there are several.
     """
     models, table = list(models) if isinstance(models, Sequence) else [models], Data(data)
-    positions, y = _columns(models[0], table, x, y)
+    rows, positions, y = _columns(models[0], table, x, y)
     ax = axes_or_new(ax)
-    ax.plot(positions, table[y], "ko", label="data", zorder=3)
+    ax.plot(positions, table[y][rows], "ko", label="data", zorder=3)
     names = distinct_names([model.name for model in models])
     for model, name, style in zip(models, names, line_styles(), strict=False):
         best = maximum_likelihood(model, data).parameters
-        where, means = _curve(model, table, best, positions, x, y)
+        where, means = _curve(model, table, best, rows, positions, x, y)
         ax.plot(where, means, style, label=plain(name))
     ax.set(xlabel=plain(x or "row"), ylabel=plain(y))
     ax.legend()
@@ -63,16 +70,16 @@ def fit(
 
 
 def _curve(
-    model: Model, data: Data, best: Mapping, positions: Array, x: str | None, y: str
+    model: Model, data: Data, best: Mapping, rows: Array, positions: Array, x: str | None, y: str
 ) -> tuple[Array, Array]:
     """A smooth curve if each row's mean follows from its own `x` alone; else the rows' means."""
-    order, means = np.argsort(positions), expected_data(model, data, best)[y]
+    order, means = np.argsort(positions), expected_data(model, data, best)[y][rows]
     if x is not None and len(np.unique(positions)) > 2:
         fine = np.linspace(positions.min(), positions.max(), CURVE_POINTS)
-        everywhere = np.append(positions, fine)[:, None] + np.zeros(len(positions))
+        everywhere = np.append(positions, fine)[:, None] + np.zeros(data[y].size)
         if everywhere.size < 2**22:
             curve = jax.vmap(
-                lambda at: expected_data(model, {**_used(model, data), x: at}, best)[y][0]
+                lambda at: expected_data(model, {**_used(model, data), x: at}, best)[y][rows[0]]
             )
             with contextlib.suppress(TypeError):  # `x` may be an index, with nothing in between
                 at_rows, between = np.split(np.asarray(curve(everywhere)), [len(positions)])
@@ -97,16 +104,16 @@ def predictive(
 ) -> Axes:
     """The real data, beside `size` artificial data sets drawn from the posterior predictive."""
     table = Data(data)
-    positions, y = _columns(model, table, x, y)
+    rows, positions, y = _columns(model, table, x, y)
     draws = posterior(model, data, draws=size, key=key)
-    artificial = simulate(model, data, size=size, parameters=draws, key=key)[y]
+    artificial = simulate(model, data, size=size, parameters=draws, key=key)[y][:, rows]
     ax = axes_or_new(ax)
     # Counts would hide each other, so each artificial set is lifted a little.
     lift = 0.06 * (table[y].dtype.kind != "f") * min(1, 4 / size)
     for number, values in enumerate(artificial, 1):
         label = ("artificial" + " (shifted up)" * bool(lift)) if number == 1 else None
         ax.plot(positions, values + lift * number, "o", color="0.45", fillstyle="none", label=label)
-    ax.plot(positions, table[y], "ko", label="real")
+    ax.plot(positions, table[y][rows], "ko", label="real")
     ax.set(xlabel=plain(x or "row"), ylabel=plain(y))
     ax.legend()
     return ax
