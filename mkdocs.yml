@@ -21,11 +21,17 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_", "!^warned$"]
+            filters:
+              - "!^_"
+              # What the layers use of each other, and users never call.
+              - "!^(check|estimate|estimate_from|independent|running|stream|declared|remember)$"
+              - "!^(warned|broadcast_to|finding|membership|blocks|scores|condition)$"
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
+            show_labels: false
             show_bases: false
             show_if_no_docstring: true
             show_root_heading: true

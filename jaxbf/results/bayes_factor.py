@@ -69,8 +69,7 @@ class BayesFactor(Result):
         return f"Bayes factor for {self.names[0]} over {self.names[1]}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_bf", "standard_error", "bf", "label", "status", "reliable"
-        return {name: getattr(self, name) for name in names}
+        return self._named("log_bf", "standard_error", "bf", "label", "status", "reliable")
 
     def _describe(self) -> str:
         value, error = float(self.log_bf), float(self.standard_error)

@@ -27,8 +27,10 @@ class Evidence(Result):
     status: Array = Status.OK
     finding: Array = Finding.NONE
     n_evaluations: Array = 0
+    """The likelihood evaluations spent."""
     method: str = field(default="given", metadata=STATIC)
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    """What the method measured, such as the effective sample size and Pareto k."""
     parameters: tuple[str, ...] = field(default=(), metadata=STATIC)
     """The names of the model's free parameters."""
     observed: tuple[str, ...] | None = field(default=None, metadata=STATIC)
@@ -101,8 +103,7 @@ class Evidence(Result):
         return f"Log evidence of {self.name or 'the model'}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_evidence", "standard_error", "status", "reliable", "n_evaluations"
-        return {name: getattr(self, name) for name in names}
+        return self._named("log_evidence", "standard_error", "status", "reliable", "n_evaluations")
 
     def _describe(self) -> str:
         value = formatting.with_error(float(self.log_evidence), float(self.standard_error))

@@ -30,7 +30,7 @@ class _Maximum(Result):
         return super()._explain()
 
     def _columns(self) -> dict[str, Array]:
-        own = {name: getattr(self, name) for name in (*self._FIELDS, "status", "reliable")}
+        own = self._named(*self._FIELDS, "status", "reliable")
         columns = parameter_columns(self.parameters, len(self.shape))
         return {f"parameter {k}" if k in own else k: v for k, v in columns.items()} | own
 
@@ -100,8 +100,8 @@ class Convergence(Result):
         return f"Running log Bayes factor for {self.names[0]} over {self.names[1]}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "draws", "log_bf", "standard_error", "status", "reliable"
-        return self._data_set_column() | {name: getattr(self, name) for name in names}
+        own = self._named("draws", "log_bf", "standard_error", "status", "reliable")
+        return self._data_set_column() | own
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,8 +124,7 @@ class LikelihoodRatio(Result):
         return f"Posterior likelihood ratio (not a Bayes factor) for {' over '.join(self.names)}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_ratio", "standard_error", "status", "reliable"
-        return {name: getattr(self, name) for name in names}
+        return self._named("log_ratio", "standard_error", "status", "reliable")
 
     def _describe(self) -> str:
         return (

@@ -74,7 +74,7 @@ class Result:
 
     def warned(self) -> Self:
         """This result, after one `UnreliableWarning` if any of it is imprecise or worse."""
-        if not is_traced(self.status) and np.count_nonzero(self.status >= int(Status.IMPRECISE)):
+        if not is_traced(self.status) and (np.asarray(self.status) >= int(Status.IMPRECISE)).any():
             warnings.warn(self.message, UnreliableWarning, stacklevel=user_stack_level())
         return self
 
@@ -104,6 +104,9 @@ class Result:
     def _columns(self) -> dict[str, Array]:
         """The fields of a table, broadcastable to one shape."""
         raise NotImplementedError
+
+    def _named(self, *names: str) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in names}
 
     def _describe(self) -> str:
         """The text for one data set."""

@@ -34,8 +34,8 @@ class DensityRatio(BayesFactor):
     """Verdinelli and Wasserman's; 0 unless the tested parameters' prior depends on the others."""
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_prior_density", "log_posterior_density", "log_correction"
-        return super()._columns() | {name: getattr(self, name) for name in names}
+        own = self._named("log_prior_density", "log_posterior_density", "log_correction")
+        return super()._columns() | own
 
     def _describe(self) -> str:
         correction = f"; correction {_rough(self.log_correction)}" if self.log_correction else ""
@@ -53,8 +53,7 @@ class Restriction(BayesFactor):
     log_posterior_mass: Array
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_prior_mass", "log_posterior_mass"
-        return super()._columns() | {name: getattr(self, name) for name in names}
+        return super()._columns() | self._named("log_prior_mass", "log_posterior_mass")
 
     def _describe(self) -> str:
         return (
@@ -87,8 +86,7 @@ class Deviance(Result):
         return f"DIC of {self.evidence.name or 'the model'}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "dic", "effective_parameters", "standard_error", "status", "reliable"
-        return {name: getattr(self, name) for name in names}
+        return self._named("dic", "effective_parameters", "standard_error", "status", "reliable")
 
     def _describe(self) -> str:
         value = formatting.with_error(float(self.dic), float(self.standard_error))
@@ -108,4 +106,4 @@ class Criteria(Comparison):
     def _columns(self) -> dict[str, Array]:
         columns = super()._columns()
         verdict = {name: columns.pop(name) for name in ("status", "reliable")}
-        return columns | {"aic": self.aic, "bic": self.bic, "dic": self.dic} | verdict
+        return columns | self._named("aic", "bic", "dic") | verdict
