@@ -24,6 +24,8 @@ MOST_FITTED_COMPONENTS, MOST_COMPONENTS = 16, 24
 GOOD_VARIANCE = 0.5
 """Of the log weights. Below it, more components would cost more than they gain."""
 CLOSE_VARIANCE = 0.05
+FEW_DIMENSIONS = 4
+"""Up to here, heavy tails cost little, as Sobol' points remove most of their noise."""
 LEAST_GAIN = 0.05
 TAIL_DISTANCES = np.array([3.0, 4.5, 6.5, 9])
 """In standard deviations."""
@@ -41,7 +43,6 @@ class StandIn(NamedTuple):
     """Whether it is the mixture's one Gaussian, and not the heavy-tailed proposal made from it."""
     warp: Warp | None = None
     """If there is one, the mixture's draws pass through it."""
-
     close: bool = False
     """Whether it is so like the posterior that few draws from it will do."""
 
@@ -77,33 +78,22 @@ class StandIn(NamedTuple):
             return log_weights(candidate).var()
 
         start = min((each._replace(gaussian=True) for each in candidates), key=spread)
-        light = min(start, start._warped(train, density[fitting]), key=spread)
-        if (least := spread(light)) > GOOD_VARIANCE + dimension / 50:
+        warped = start._warped(train, density[fitting])
+        before, after = log_weights(start), log_weights(warped)
+        # On a plateau or a ridge, the weights would also even out under a proposal far too wide.
+        better = after.var() < before.var() and after.mean() < before.mean() + LEAST_GAIN
+        light, least = (warped, after.var()) if better else (start, before.var())
+        if least > GOOD_VARIANCE + dimension / 50:
             best = min(candidates, key=lambda each: log_weights(each).mean())
             good = spread(best) < GOOD_VARIANCE + dimension / 50
-            ellipsoid, rivals = (
-                best.mixture,
-                [best if good else best._enriched(train, held_out, spread)],
-            )
+            ellipsoid = best.mixture
+            rivals = [best if good else best._enriched(train, held_out, spread)]
         else:
-            # Where the posterior is nearly Gaussian, heavy tails would only add noise. In few
-            # dimensions, though, Sobol' points remove most of it.
+            # Where the posterior is nearly Gaussian, heavy tails would only add noise.
             ellipsoid, heavy = light.mixture, light._replace(gaussian=False)
-            handicap = 2 if dimension <= 4 else 0.5
+            handicap = 2 if dimension <= FEW_DIMENSIONS else 0.5
             rivals = [light, heavy] if handicap * least < spread(heavy) else [heavy]
-
-        # A sampler that shuns a tail, such as a funnel's neck, must not hide it from the bridge.
-        probes = _tail_probes(ellipsoid)
-        points = probes if rivals[0].warp is None else rivals[0].warp.bend(probes.T)[0].T
-        far = log_posterior(job, points, frame)
-        masses = np.exp(np.minimum(far - max(far[0], np.quantile(density, 0.9)), 0))
-        # The probes are central in the other coordinates, where small misfits of width add up.
-        limit = max(BLIND_LOG_WEIGHT, dimension / 4)
-        for rival in rivals:
-            excess = far - rival.log_density(points) - np.median(log_weights(rival))
-            if not (blind := (excess > limit) & (masses > LEAST_TAIL_MASS)).any():
-                return rival._replace(close=spread(rival) < CLOSE_VARIANCE)
-        return rival._reaching(probes[blind], masses[blind], ellipsoid.bases[0])
+        return _seeing_tails(rivals, ellipsoid, log_weights, np.quantile(density, 0.9))
 
     def _warped(self, x: Array, density: Array) -> "StandIn":
         (mean,), (basis,) = self.mixture.means, self.mixture.bases
@@ -152,6 +142,30 @@ class StandIn(NamedTuple):
         proposal = select(Proposal.of(self.mixture, self.frame, MOST_COMPONENTS), 0)
         x, log_density = _block(proposal, self.warp, seed, block, self.gaussian, independent)
         return np.asarray(x), np.asarray(log_density)
+
+
+def _seeing_tails(
+    rivals: list[StandIn], ellipsoid: Mixture, log_weights: Callable, high_density: float
+) -> StandIn:
+    """The first rival that reaches the posterior's tails, or else the last, extended to them.
+
+    A sampler that shuns a tail, such as a funnel's neck, must not hide it from the bridge.
+    """
+    first, probes = rivals[0], _tail_probes(ellipsoid)
+    points = probes if first.warp is None else first.warp.bend(probes.T)[0].T
+    far = log_posterior(first.job, points, first.frame)
+    masses = np.exp(np.minimum(far - max(far[0], high_density), 0))
+    # The probes are central in the other coordinates, where small misfits of width add up.
+    limit = max(BLIND_LOG_WEIGHT, points.shape[1] / 4)
+    for rival in rivals:
+        usual = log_weights(rival)
+        least = LEAST_TAIL_MASS / (
+            100 if rival.gaussian and points.shape[1] <= FEW_DIMENSIONS else 1
+        )
+        excess = far - rival.log_density(points) - np.median(usual)
+        if not (blind := (excess > limit) & (masses > least)).any():
+            return rival._replace(close=usual.var() < CLOSE_VARIANCE)
+    return rival._reaching(probes[blind], masses[blind], ellipsoid.bases[0])
 
 
 def _framed(job: Job, x: Array, frame: Frame) -> Array:

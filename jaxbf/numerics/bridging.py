@@ -71,6 +71,8 @@ def _span(posterior: Array, proposal: Array, share: float, log_evidence: float) 
         near, far = near / near.mean(), far / far.mean()
         scatter = far.reshape(-1, REPLICATES).mean(0).var(ddof=1) / REPLICATES
         variance = variance_of_mean(near) + WIDENING**2 * scatter
+        # Replicates cannot show a tail that none of them reached, so allow for one more outlier.
+        variance += (np.ptp(far) / len(far)) ** 2
         gain = far.var() / len(far) / scatter
     error = np.sqrt(variance + LEAST_ERROR**2) if abs(gap) < LEAST_ERROR else np.inf
     return Span(log_evidence, error, near, far, overlap, gain)

@@ -29,9 +29,12 @@ class Warp(NamedTuple):
     mean: Array
     basis: Array
     log_volume: Array
+    """Of the basis."""
     skew: Array
     curve: Array
+    """Each centre is a parabola in z[0]'s normal score."""
     flare: Array
+    """Each log scale has a linear and a square term in that score."""
     tail: Array
     """How much heavier than a normal's the tails of z[0] are."""
 

@@ -19,7 +19,7 @@ from scipy import stats
 import jaxbf
 from jaxbf.model.data import Data
 from jaxbf.model.target import Target
-from tests.adapters.oracles import assert_matches, log_joint
+from tests.adapters.oracles import assert_matches, assert_routes_agree, exact_regression, log_joint
 
 # Rubin (1981), Journal of Educational Statistics 6.
 EFFECT = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -41,10 +41,6 @@ def regression(x, y=None, scale=1.0):
     mean = numpyro.deterministic("mean", sample("b", dist.Normal(0, scale)) * x)
     with numpyro.plate("rows", len(x)):
         sample("obs", dist.Normal(mean, 1), obs=y)
-
-
-def exact_regression(x, y, scale=1.0):
-    return stats.multivariate_normal(cov=np.eye(len(x)) + scale**2 * np.outer(x, x)).logpdf(y)
 
 
 def grouped(group, y):
@@ -195,11 +191,12 @@ def test_evidence_over_a_batch_of_data_and_priors():
         assert_matches(results[index], exact_regression(X, observations[index], scales[index]))
 
 
-def test_bridge_from_numpyros_own_chains():
+def test_bridge_from_numpyros_own_chains_and_the_other_routes():
     mcmc = MCMC(NUTS(regression), num_warmup=200, num_samples=2000, progress_bar=False)
     mcmc.run(jax.random.key(0), X, y=Y)
-    result = jaxbf.evidence(*jaxbf.from_numpyro(regression, X, y=Y), samples=mcmc)
-    assert_matches(result, exact_regression(X, Y))
+    model, data = jaxbf.from_numpyro(regression, X, y=Y)
+    assert_matches(jaxbf.evidence(model, data, samples=mcmc), exact_regression(X, Y))
+    assert_routes_agree(model, data, X, Y)
 
 
 def test_hierarchy_is_found_and_collapses():

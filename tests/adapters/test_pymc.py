@@ -13,7 +13,13 @@ from scipy import integrate, special, stats
 import jaxbf
 from jaxbf.model.data import Data
 from jaxbf.model.target import Target
-from tests.adapters.oracles import assert_matches, log_joint, log_prior
+from tests.adapters.oracles import (
+    assert_matches,
+    assert_routes_agree,
+    exact_regression,
+    log_joint,
+    log_prior,
+)
 
 pm = pytest.importorskip("pymc")
 pt = pytest.importorskip("pytensor.tensor")
@@ -147,8 +153,8 @@ def regression(y=Y):
     return model
 
 
-def exact_regression(x, y):
-    return stats.multivariate_normal(cov=np.eye(len(x)) + np.outer(x, x)).logpdf(y)
+def test_other_routes():
+    assert_routes_agree(*jaxbf.from_pymc(regression()), X, Y)
 
 
 def test_evidence_follows_the_data_given_and_not_later_changes():
