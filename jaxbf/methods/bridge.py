@@ -94,7 +94,7 @@ class Bridge(Method):
         given = _Side.given(fitted, late)
 
         spent = fitted.scouted.evaluations + given.log_weights.size + int(most)
-        wanted = self.draws or min(_enough_proposed(fitted, count), MOST_PROPOSED)
+        wanted: float = self.draws or min(_enough_proposed(fitted, count), MOST_PROPOSED)
         for attempt in range(2):
             proposed = _Side.proposed(fitted, attempt, wanted)
             size, effective = len(proposed.log_weights), max(mixing.effective_draws / 2, 1)
@@ -185,7 +185,7 @@ def _enough_proposed(fitted: StandIn, given: int) -> int:
         return max(given // 2, CHECKED_DRAWS)
     target = fitted.job.target
     cheap = target.cost.work + 50 * target.dimension <= 1000
-    return max(2 * given, CHECKED_DRAWS * (3 if cheap else 1))
+    return max(2 * given, CHECKED_DRAWS * (3 if cheap else 2))
 
 
 def _choose(job: Job, x: Array, draws: int) -> Array | None:

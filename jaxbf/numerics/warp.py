@@ -17,7 +17,8 @@ _TYPICAL_RADIUS = (SKEW_REACH**2 + 1) ** 0.5
 MOST_SKEW, MOST_TAIL = 0.9, 0.4
 FIRST_STEP, MOST_STEPS = 0.5, 10
 LEAST_PROGRESS = 0.05
-NEGLIGIBLE_VARIANCE = 1e-4
+NEGLIGIBLE_VARIANCE = 5e-5
+"""Of the log weights, for each dimension."""
 
 
 class Warp(NamedTuple):
@@ -51,7 +52,7 @@ class Warp(NamedTuple):
 
     def straighten(self, x: Array) -> tuple[Array, Array]:
         """The inverse of `bend`, with the same log volume."""
-        z = inverse(self.basis) @ (x - self.mean)
+        z = inverse(self.basis).astype(x.dtype) @ (x - self.mean)
         (rate, shrink), (first, _) = self._tail_terms(), _unskewed(z[0], self.skew[0])
         lead, growth = np.arcsinh(first / shrink) / rate, rate * np.sqrt(shrink**2 + first**2)
         centre, log_scale = self._following(lead)
@@ -79,6 +80,7 @@ class Warp(NamedTuple):
         turn, root = np.linalg.qr(np.roll(basis, -lead, 0).T)
         turn *= np.sign(np.diag(root))
         heights = log_density - log_density.mean()
+        # Single precision is twice as fast, and any warp that it finds has an exact density.
         found = _descend((turn.T @ z).astype(np.float32), heights.astype(np.float32))
         found, basis = Warp(*(each.astype(float) for each in found)), basis @ turn
         mean, basis = mean[:, None] + basis @ found.mean, basis @ found.basis
@@ -117,7 +119,7 @@ def _descend(z: Array, log_density: Array) -> Warp:
     warp = Warp(zeros, np.eye(len(z), dtype=z.dtype), zero, zeros, zeros, zeros.repeat(2, 1), zero)
     (y, residuals), size = measured(warp), FIRST_STEP
     for _ in range(MOST_STEPS):
-        if (loss := residuals @ residuals) < NEGLIGIBLE_VARIANCE * len(residuals):
+        if (loss := residuals @ residuals) < NEGLIGIBLE_VARIANCE * z.size:
             break
         trial = _stepped(warp, y, size * residuals)
         trial_y, left = measured(trial)
