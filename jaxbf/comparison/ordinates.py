@@ -18,7 +18,7 @@ from jaxbf.methods.method import Method
 from jaxbf.model.distributions import unwrap
 from jaxbf.model.model import Arrays, Model, check_model
 from jaxbf.model.names import Named
-from jaxbf.model.samples import one_for_each
+from jaxbf.model.samples import for_first_of_two
 from jaxbf.model.target import Target, prior_of
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
 from jaxbf.results.routes import DensityRatio
@@ -56,7 +56,7 @@ def prepare_nested(
     check_model(model)
     if not isinstance(null, Mapping) or not null:
         raise TypeError(f"null must be a dict of values, such as {{'b': 0.0}}, not {null!r}.")
-    given = None if samples is None else [*one_for_each(samples, 1), None]
+    given = for_first_of_two(samples)
     method, (full, nested) = prepare([model, model.fix(**null)], data, method, key, batch, given)
     return method, full, nested
 

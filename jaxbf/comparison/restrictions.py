@@ -21,7 +21,7 @@ from jaxbf.model.data import Data
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.names import Named
-from jaxbf.model.samples import one_for_each
+from jaxbf.model.samples import for_first_of_two
 from jaxbf.model.target import Target
 from jaxbf.model.variants import variant
 from jaxbf.numerics.arrays import Array
@@ -62,7 +62,7 @@ def restriction(
         raise TypeError("where must be a function, such as lambda p, d: p['a'] > p['b'].")
     if isinstance(method, Laplace):
         raise TypeError("Laplace() cannot see the edge of a region. Leave out method.")
-    given = None if samples is None else [*one_for_each(samples, 1), None]
+    given = for_first_of_two(samples)
     require_host("restriction")
     method, (free, _) = prepare([model, model], data, method, key, batch, given)
     table = Data(data, batch)

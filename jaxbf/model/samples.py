@@ -28,6 +28,11 @@ def one_for_each(samples: Any, count: int) -> list[Any]:
     return given
 
 
+def for_first_of_two(samples: Any) -> list[Any] | None:
+    """Samples for a model and its variant, of which only the model has any."""
+    return None if samples is None else [*one_for_each(samples, 1), None]
+
+
 def read_samples(samples: Any, target: Target, data_sets: int | None) -> dict[str, Array]:
     """The free parameters' draws, shaped (data sets, chains, draws, ...). Others are ignored.
 
