@@ -1,13 +1,16 @@
 # Runs R's bridgesampling, with its defaults, on each set of draws in a folder, after one warm-up.
-# Usage: Rscript bridge.R MODEL FOLDER SETS. Prints the median seconds, then each log evidence.
+# Usage: Rscript bridge.R MODEL FOLDER SETS COLUMNS
+# Prints the median seconds, then each log evidence.
 suppressMessages(library(bridgesampling))
 arguments <- commandArgs(trailingOnly = TRUE)
-read <- function(name) as.matrix(read.csv(file.path(arguments[2], name), header = FALSE))
-table <- read("data.csv")
+table <- as.matrix(read.csv(file.path(arguments[2], "data.csv"), header = FALSE))
 y <- table[, 1]
 x <- table[, -1, drop = FALSE]
-draws <- read("draws.csv")
 sets <- as.integer(arguments[3])
+columns <- as.integer(arguments[4])
+path <- file.path(arguments[2], "draws.bin")
+draws <- matrix(readBin(path, "double", file.size(path) / 8), ncol = columns, byrow = TRUE,
+                dimnames = list(NULL, paste0("p", seq_len(columns))))
 lower <- setNames(rep(-Inf, ncol(draws)), colnames(draws))
 upper <- -lower
 

@@ -1,5 +1,7 @@
 """Converted models against the same models written for jaxbf: they should cost the same."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -9,13 +11,15 @@ import pytest
 
 import jaxbf
 from benchmarks.conftest import best_seconds
+from benchmarks.test_routes import ROUTES
 
 MOST_SLOWDOWN = 1.5
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(500, 5))
 OUTCOME = RANDOM.binomial(1, 1 / (1 + np.exp(-X @ np.linspace(-1, 1, 5))))
-GROUP = np.arange(200) % 20
-SCORE = RANDOM.normal(RANDOM.normal(size=20)[GROUP])
+GROUPS = 28
+GROUP = np.arange(280) % GROUPS
+SCORE = RANDOM.normal(RANDOM.normal(size=GROUPS)[GROUP])
 # Myung (2003), Journal of Mathematical Psychology 47.
 DELAY, RECALLED = np.array([1.0, 3, 6, 9, 12, 18]), np.array([94, 77, 40, 26, 24, 16])
 
@@ -58,17 +62,17 @@ def hierarchy():
     def in_numpyro(group, y):
         sigma = numpyro.sample("sigma", dist.HalfNormal(2))
         tau = numpyro.sample("tau", dist.HalfNormal(2))
-        with numpyro.plate("groups", 20):
+        with numpyro.plate("groups", GROUPS):
             level = numpyro.sample("level", dist.Normal(0, tau))
         numpyro.sample("y", dist.Normal(level[group], sigma), obs=y)
 
     with pm.Model() as in_pymc:
         sigma, tau = pm.HalfNormal("sigma", 2), pm.HalfNormal("tau", 2)
-        pm.Normal("y", pm.Normal("level", 0, tau, shape=20)[GROUP], sigma, observed=SCORE)
+        pm.Normal("y", pm.Normal("level", 0, tau, shape=GROUPS)[GROUP], sigma, observed=SCORE)
     prior = {
         "sigma": dist.HalfNormal(2),
         "tau": dist.HalfNormal(2),
-        "level": lambda p, d: dist.Normal(0, p["tau"]).expand([20]),
+        "level": lambda p, d: dist.Normal(0, p["tau"]).expand([GROUPS]),
     }
     return jaxbf.Model(prior, likelihood), {"group": GROUP, "y": SCORE}, in_numpyro, in_pymc
 
@@ -98,3 +102,22 @@ def test_converted_against_native(benchmark, report, case, draws):
         report("Converted models", f"{case.__name__}, {library}", taken, {"native": baseline})
         slowdowns[library] = taken / baseline
     assert max(slowdowns.values()) < MOST_SLOWDOWN, slowdowns
+
+
+@pytest.fixture(scope="module")
+def curves():
+    native, data, in_numpyro, in_pymc = forgetting()
+    return {
+        "native": (native, data),
+        "NumPyro": jaxbf.from_numpyro(in_numpyro, **data),
+        "PyMC": jaxbf.from_pymc(in_pymc),
+    }
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_routes_on_converted_models(benchmark, report, curves, route):
+    seconds = {name: best_seconds(partial(ROUTES[route], *each)) for name, each in curves.items()}
+    benchmark.pedantic(ROUTES[route], curves["NumPyro"], rounds=1)
+    native = seconds.pop("native")
+    for library, taken in seconds.items():
+        report("Routes on converted models", f"{route}, {library}", taken, {"native": native})

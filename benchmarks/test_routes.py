@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from scipy import stats
 
 import jaxbf
 from benchmarks.conftest import best_seconds
 
-DRAWS, SETS = 20_000, 8
+DRAWS, SETS = 20_000, 12
 
 
 def forgetting():
@@ -63,14 +64,23 @@ CASES = [
 ]
 
 
+def true_log_evidence(build, model, data):
+    if build is not regression:
+        return jaxbf.evidence(model, data, method=jaxbf.Importance(2**22)).log_evidence
+    x = data["x"]
+    return stats.multivariate_t(shape=np.eye(len(x)) + 4 * x @ x.T, df=6).logpdf(data["y"])
+
+
 def in_r(name, data, draws, folder):
     """Seconds for one set of draws, and the estimate from each."""
     probe = ["Rscript", "-e", "library(bridgesampling)"]
     if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("needs R and its bridgesampling package")
     np.savetxt(folder / "data.csv", np.column_stack([data["y"], data["x"]]), delimiter=",")
-    np.savetxt(folder / "draws.csv", np.column_stack(list(draws.values())), "%.10g", ",")
-    command = ["Rscript", Path(__file__).with_name("bridge.R"), name, folder, str(SETS)]
+    table = np.column_stack(list(draws.values()))
+    table.tofile(folder / "draws.bin")
+    script = Path(__file__).with_name("bridge.R")
+    command = ["Rscript", script, name, folder, str(SETS), str(table.shape[1])]
     seconds, *values = subprocess.run(command, capture_output=True, check=True).stdout.split()
     return float(seconds), np.array(values, float)
 
@@ -78,7 +88,7 @@ def in_r(name, data, draws, folder):
 @pytest.mark.parametrize(("build", "size"), CASES, ids=[f"{b.__name__}{s}" for b, s in CASES])
 def test_bridge(benchmark, report, tmp_path, build, size):
     model, data = build(*size)
-    truth = jaxbf.evidence(model, data, method=jaxbf.Importance(2**20)).log_evidence
+    truth = true_log_evidence(build, model, data)
     draws = jaxbf.posterior(model, data, draws=DRAWS * SETS)
     r_seconds, r_values = in_r(build.__name__, data, draws, tmp_path)
 
@@ -86,7 +96,9 @@ def test_bridge(benchmark, report, tmp_path, build, size):
         own = {name: each[index * DRAWS :][:DRAWS] for name, each in draws.items()}
         start = time.perf_counter()
         found = jaxbf.evidence(model, data, samples=own, key=index)
-        return time.perf_counter() - start, found.log_evidence
+        seconds = time.perf_counter() - start
+        assert found.reliable
+        return seconds, found.log_evidence
 
     benchmark.pedantic(bridge, (0,), rounds=3, warmup_rounds=1)
     seconds, values = np.transpose([bridge(index) for index in range(SETS)])
@@ -96,16 +108,23 @@ def test_bridge(benchmark, report, tmp_path, build, size):
     report(f"Bridge from {DRAWS:,} draws: seconds", label, np.median(seconds), {"R": r_seconds})
 
 
+def below_limit(p, d):
+    return p["a"] < 0.99
+
+
+NULL = {"b": 0.13}
 ROUTES = {
-    "savage_dickey": lambda model, data: jaxbf.savage_dickey(model, data, {"b": 0.13}),
-    "restriction": lambda model, data: jaxbf.restriction(model, data, below_one),
-    "product_space": lambda model, data: jaxbf.product_space([model, model.fix(b=0.13)], data),
+    "bridge from its own draws": lambda model, data: jaxbf.bayes_factor(
+        model, model.fix(**NULL), data, method=jaxbf.Bridge()
+    ),
+    "savage_dickey": lambda model, data: jaxbf.savage_dickey(model, data, NULL),
+    "restriction": lambda model, data: jaxbf.restriction(model, data, below_limit),
+    "product_space": lambda model, data: jaxbf.product_space([model, model.fix(**NULL)], data),
     "dic": jaxbf.dic,
+    "criteria": lambda model, data: jaxbf.criteria([model, model.fix(**NULL)], data),
+    "averaged posterior": lambda model, data: jaxbf.posterior([model, model.fix(**NULL)], data),
 }
-
-
-def below_one(p, d):
-    return p["a"] < 1
+"""For any model of the forgetting curve."""
 
 
 @pytest.fixture(scope="module")
@@ -118,5 +137,5 @@ def test_route(benchmark, report, curve, route):
     model, data = curve
     benchmark.pedantic(ROUTES[route], curve, rounds=3, warmup_rounds=1)
     ours = best_seconds(lambda: ROUTES[route](model, data))
-    plain = best_seconds(lambda: jaxbf.bayes_factor(model, model.fix(b=0.13), data))
+    plain = best_seconds(lambda: jaxbf.bayes_factor(model, model.fix(**NULL), data))
     report("Other routes on the forgetting curve: seconds", route, ours, {"bayes_factor": plain})
