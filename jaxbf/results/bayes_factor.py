@@ -69,8 +69,7 @@ class BayesFactor(Result):
         return f"Bayes factor for {self.names[0]} over {self.names[1]}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_bf", "standard_error", "bf", "label", "status", "reliable"
-        return {name: getattr(self, name) for name in names}
+        return self._named("log_bf", "standard_error", "bf", "label", "status", "reliable")
 
     def _describe(self) -> str:
         value, error = float(self.log_bf), float(self.standard_error)
@@ -84,7 +83,8 @@ class BayesFactor(Result):
             return f"{heading}\nThe data favour neither model."
         lead = "If it were reliable, the" if self.status >= Status.UNRELIABLE else "The"
         verb = "would favour" if self.status >= Status.UNRELIABLE else "favour"
+        doubt = "\nThe numerical error leaves the direction in doubt." * (abs(value) < 2 * error)
         return (
             f"{heading}\n{lead} data {verb} {self.names[value < 0]} by "
-            f"{formatting.from_log(abs(value))} to 1: {grade(abs(value))}."
+            f"{formatting.from_log(abs(value))} to 1: {grade(abs(value))}.{doubt}"
         )

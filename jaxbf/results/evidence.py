@@ -27,8 +27,10 @@ class Evidence(Result):
     status: Array = Status.OK
     finding: Array = Finding.NONE
     n_evaluations: Array = 0
+    """The likelihood evaluations spent."""
     method: str = field(default="given", metadata=STATIC)
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    """What the method measured, such as the effective sample size and Pareto k."""
     parameters: tuple[str, ...] = field(default=(), metadata=STATIC)
     """The names of the model's free parameters."""
     observed: tuple[str, ...] | None = field(default=None, metadata=STATIC)
@@ -46,6 +48,11 @@ class Evidence(Result):
         error = xp.asarray(self.standard_error, dtype=float)
         if not is_traced(error) and xp is np and np.any(error < 0):
             raise ValueError(f"standard_error cannot be negative, but it is {error}.")
+        if error.size > 1 and error.shape[-1] not in (1, *value.shape[-1:]):
+            raise ValueError(
+                f"standard_error needs one number, or one for each log_evidence, but their shapes "
+                f"are {error.shape} and {value.shape}."
+            )
         status = xp.asarray(self.status, dtype=int)
         implied = xp.where(value == -np.inf, int(Status.NO_SUPPORT), int(Status.INVALID_INPUT))
         fields = {
@@ -62,6 +69,8 @@ class Evidence(Result):
         """Pool a batch of independent data sets, each with its own parameters."""
         if not self.shape:
             return self
+        if 0 in self.shape:
+            raise ValueError("This batch is empty, so there is nothing to pool.")
         xp = namespace(self)
         worst = self[xp.unravel_index(xp.argmax(self.status), self.shape)]
         return replace(
@@ -94,8 +103,7 @@ class Evidence(Result):
         return f"Log evidence of {self.name or 'the model'}"
 
     def _columns(self) -> dict[str, Array]:
-        names = "log_evidence", "standard_error", "status", "reliable", "n_evaluations"
-        return {name: getattr(self, name) for name in names}
+        return self._named("log_evidence", "standard_error", "status", "reliable", "n_evaluations")
 
     def _describe(self) -> str:
         value = formatting.with_error(float(self.log_evidence), float(self.standard_error))
@@ -106,4 +114,8 @@ class Evidence(Result):
 
 def explain(sources: tuple[Evidence, ...]) -> str:
     """The messages of the troubled evidences that a result is built on."""
-    return "\n".join(f"{each.name or 'Model'}: {each.message}" for each in sources if each.status)
+    return "\n".join(
+        f"{each.name or f'Model {number}'}: {each.message}"
+        for number, each in enumerate(sources, 1)
+        if each.status
+    )
