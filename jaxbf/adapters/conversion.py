@@ -17,7 +17,8 @@ from jaxbf.model.distributions import element_support, limits
 from jaxbf.model.families import building_prior
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Arrays, Model
-from jaxbf.model.target import MOST_SHAPES, Target, explaining_trace_errors
+from jaxbf.model.target import MOST_SHAPES, Target
+from jaxbf.model.walking import explaining_trace_errors
 from jaxbf.numerics.arrays import Array, is_traced
 
 

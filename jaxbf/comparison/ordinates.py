@@ -19,7 +19,8 @@ from jaxbf.model.distributions import unwrap
 from jaxbf.model.model import Arrays, Model, check_model
 from jaxbf.model.names import Named
 from jaxbf.model.samples import for_first_of_two
-from jaxbf.model.target import Target, prior_of
+from jaxbf.model.target import Target
+from jaxbf.model.walking import prior_of
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
 from jaxbf.results.routes import DensityRatio
 

@@ -118,18 +118,22 @@ def _sum_of_squares(term: Term, shape: Shape) -> Value | None:
     # Looking up a row's group is cheaper than a dense factor over very many groups.
     if any(is_op(part.value, "take") for part in terms) and sum(widths) ** 2 > 16 * size:
         return None
-    keep = jnp.broadcast_to(True if term.keep is None else term.keep, shape).reshape(size, 1)
-    basis = jnp.where(keep, jnp.hstack([columns for columns, _ in parts]), 0)
-    # Centring keeps a large common offset out of the factorisation's rounding.
-    centre = basis.sum(0) / jnp.maximum(keep.sum(), 1)
-    q, r = jnp.linalg.qr(jnp.hstack([keep, jnp.where(keep, basis - centre, 0)]))
+    # Weights go in before the factorisation, whose rounding follows the largest rows.
+    weight = jnp.broadcast_to(term.weighted(number(1, term.value)), shape).reshape(size, 1)
+    root, basis = jnp.sqrt(jnp.abs(weight)), jnp.hstack([columns for columns, _ in parts])
+    if term.keep is not None:
+        basis = jnp.where(jnp.broadcast_to(term.keep, shape).reshape(size, 1), basis, 0)
+    # Centring keeps a large common offset out of that rounding.
+    centre = (root**2 * basis).sum(0) / jnp.where(root.any(), (root**2).sum(), 1)
+    q, r = jnp.linalg.qr(jnp.hstack([root, root * (basis - centre)]))
     blocks = jnp.split(r[:, 1:] + r[:, :1] * centre, np.cumsum(widths)[:-1], axis=1)
     reduced = reduce(add, map(_times, blocks, (coefficients for _, coefficients in parts)))
-    if term.weight is None or not varies(reduced):
+    if not varies(reduced):
+        return None
+    if term.weight is None:
         squares = square(reduced)
     else:
-        weight = jnp.broadcast_to(term.kept(term.weight), shape).reshape(size, 1)
-        squares = mul(reduced, product(q.T @ (weight * q), reduced))
+        squares = mul(reduced, product(q.T @ (jnp.sign(weight) * q), reduced))
     return mul(term.scale, sum_rows(squares, [], squares.shape))
 
 

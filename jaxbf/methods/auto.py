@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbf.execution.workers import in_background, map_tasks
 from jaxbf.methods.finish import Finish, sampling_trouble
+from jaxbf.methods.flaring import can_flare, flared_proposal
 from jaxbf.methods.job import Job, concatenate, select, update
 from jaxbf.methods.method import Estimate, Method, most_points, whole_number
 from jaxbf.methods.proposal import Proposal
@@ -22,7 +23,6 @@ from jaxbf.methods.scout import (
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.tempering import convert
 from jaxbf.methods.thorough import Thorough
-from jaxbf.methods.flaring import can_flare, flared_proposal
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters

@@ -80,12 +80,10 @@ def climbs(
     parts: Parts,
 ) -> Summit:
     """Climb from each start. Climbs that go abreast all wait for the slowest."""
-    densities = target.differentiable(lambda x: parts(target, x, data, frame))
-
-    @target.with_gradient
-    def objective(x: Array, prior_weight: Array) -> Array:
-        log_prior, log_likelihood = densities(x)
-        return prior_weight * log_prior + log_likelihood
+    objective = target.gradients.slope(
+        lambda x: parts(target, x, data, frame),
+        lambda log_prior, log_likelihood, prior_weight: prior_weight * log_prior + log_likelihood,
+    )
 
     def ascend(each: tuple[Array, Array]) -> Summit:
         start, weight = each

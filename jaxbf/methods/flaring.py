@@ -8,7 +8,7 @@ from jaxbf.methods.proposal import Proposal, unnormalised
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
-from jaxbf.numerics import special, flare
+from jaxbf.numerics import flare, special
 from jaxbf.numerics.arrays import Array, stored
 from jaxbf.numerics.linear import in_blocks
 from jaxbf.numerics.newton import Summit
@@ -22,7 +22,7 @@ MOST_HIDDEN = 1e-3
 
 
 def can_flare(target: Target) -> bool:
-    return target.dimension > 1 and target.gradient_cost > 0
+    return target.dimension > 1 and target.gradients.cost > 0
 
 
 def flared_proposal(job: Job, mode: Summit, frame: Frame) -> tuple[Proposal, Array, int]:
@@ -39,11 +39,10 @@ def _pairs(target: Target) -> int:
 def _fit(
     target: Target, data: Arrays, seed: Array, mode: Array, basis: Array, frame: Frame
 ) -> tuple[Proposal, Array]:
-    densities = target.differentiable(lambda x: target.log_densities(x, data, frame))
-    slope = target.with_gradient(lambda x: sum(densities(x)))
+    slope = target.gradients.slope(lambda x: target.log_densities(x, data, frame), jnp.add)
 
     def gradients(x: Array) -> Array:
-        return target.at_each(slope, x.T)[1].T
+        return target.gradients.at_each(slope, x.T)[1].T
 
     u = Random(seed, target.dimension, _pairs(target)).block(0, mode.dtype)
     z = stored(special.normal_quantile(u))

@@ -92,13 +92,14 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
         def step(state: tuple, distances: Array) -> tuple[tuple, Array]:
             (x, trend), (before, distance) = state, distances
 
-            def pinned(x: Array) -> Array:
+            def pinned(x: Array) -> tuple[Array, Array]:
                 far = log_posterior(jnp.where(led, distance * direction, x))
-                return far - jnp.sum(jnp.where(led, x, 0) ** 2) / 2
+                return far, -jnp.sum(jnp.where(led, x, 0) ** 2) / 2
 
             starts = jnp.stack([x, x + (distance - before) * trend])
-            start = starts[jax.vmap(pinned)(starts).argmax()]
-            top = climb(target.with_gradient(pinned), start, jnp.asarray(axes), jnp.zeros(()), 60)
+            start = starts[jnp.add(*jax.vmap(pinned)(starts)).argmax()]
+            slope = target.gradients.slope(pinned, jnp.add)
+            top = climb(slope, start, jnp.asarray(axes), jnp.zeros(()), 60)
             log_mass = top.value + top.log_volume + jnp.log(distance)
             return (top.x, (top.x - x) / (distance - before)), log_mass
 

@@ -4,6 +4,7 @@ Particles are rows of coordinates. Each kernel is tuned by *other* particles, th
 leaves its own target exactly invariant.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -126,13 +127,13 @@ def glide(
     momentum = special.normal_quantile(u[:, 2:])
     # Step sizes vary by particle, as no one size suits both a funnel's neck and its mouth.
     stride = size * jnp.exp(2 * u[:, :1] - 1.5)
-    log_densities = target.differentiable(lambda x: target.log_densities(x, data, frame))
-    slope = target.with_gradient(lambda x: _tempered(*log_densities(x), beta))
+    tempered = partial(_tempered, beta=beta)
+    slope = target.gradients.slope(lambda x: target.log_densities(x, data, frame), tempered)
 
     def leap(state: tuple, index: Array) -> tuple[tuple, Array]:
         position, velocity = state
         position += jnp.where(index > 0, stride, 0) * (velocity @ root.T)
-        value, gradient = target.at_each(slope, position)
+        value, gradient = target.gradients.at_each(slope, position)
         kick = jnp.where(index % LEAPFROG_STEPS == 0, 0.5, 1.0)
         return (position, velocity + kick * stride * (gradient @ root)), value
 

@@ -23,11 +23,11 @@ from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics import special
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace, stored
+from jaxbf.numerics.flare import Flare
 from jaxbf.numerics.linear import column_sums, inverse, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 from jaxbf.numerics.points import evenly_spread
-from jaxbf.numerics.flare import Flare
 
 DEFENSIVE_SHARE = 1 / 8
 

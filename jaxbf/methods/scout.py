@@ -89,7 +89,7 @@ def check_dimension(*jobs: Job) -> None:
 
 
 def _step_cost(target: Target) -> float:
-    return (target.dimension + 1) * target.gradient_cost + 30 * target.dimension**3
+    return (target.dimension + 1) * target.gradients.cost + 30 * target.dimension**3
 
 
 def scouting_cost(target: Target) -> float:

@@ -18,6 +18,7 @@ from jaxbf.numerics.arrays import Array, log_sum_exp, shares
 from jaxbf.results.status import Finding, first_finding
 
 ISLANDS = 16
+MOST_PARTICLES = 2**22
 WIDENING = 1.37
 """With it, four errors from 16 islands cover as often as four standard deviations would."""
 MOST_ERROR = 0.4
@@ -37,7 +38,7 @@ class SMC(Method):
     particles: int = 8192
 
     def __post_init__(self) -> None:
-        vars(self).update(particles=whole_number("particles", self.particles, 64, 2**22))
+        vars(self).update(particles=whole_number("particles", self.particles, 64, MOST_PARTICLES))
 
     def check(self, *jobs: Job) -> None:
         require_host("SMC")

@@ -186,7 +186,7 @@ class Population:
         """Move the particles until their likelihoods have forgotten where they started."""
         target, start = self.job.target, _ranks(self.log_likelihood)
         continuous = target.dimension - sum(target.integers)
-        gliding = continuous >= FEWEST_FOR_GRADIENTS and target.gradient_cost > 0
+        gliding = continuous >= FEWEST_FOR_GRADIENTS and target.gradients.cost > 0
         for sweep in range(1, 12 * self.patience + 1):
             if gliding:
                 self._sweep(moves.glide, _covariance_root, 0.7, moves.LEAPFROG_STEPS)

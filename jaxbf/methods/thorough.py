@@ -13,7 +13,7 @@ from jaxbf.methods.finish import Finish, sampling_trouble
 from jaxbf.methods.job import Job
 from jaxbf.methods.method import Estimate
 from jaxbf.methods.proposal import Proposal, log_density_at
-from jaxbf.methods.smc import temper_islands
+from jaxbf.methods.smc import MOST_PARTICLES, temper_islands
 from jaxbf.methods.tempering import BLOCK, Population, effective_size, log_posterior, systematic
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp, shares
@@ -197,11 +197,8 @@ class Thorough:
         """Where no proposal fits, SMC's own estimate may still be valid, if imprecise."""
         if estimate.finding == Finding.OVER_TOLERANCE:
             return estimate._replace(n_evaluations=np.array([self.spent]))
-        draws, tolerance = self.finish.posterior_draws, self.finish.tolerance
-        tempered = temper_islands(
-            self.job.reseeded(6), self.frame, census, 4 * PARTICLES, draws, self.left
-        )
-        spent, error = self.spent + tempered.n_evaluations, tempered.standard_error
+        tempered, needed = self._temper_to_tolerance(census)
+        spent, error = np.array([self.spent]), tempered.standard_error
         # Importance sampling that misses mass comes out low, so it still bounds the truth.
         margin = 2 * np.hypot(error, estimate.standard_error)
         if (
@@ -211,12 +208,26 @@ class Thorough:
             unfitted = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS])
             finding = np.where(unfitted, Finding.NO_FIT, estimate.finding)
             return estimate._replace(n_evaluations=spent, finding=finding)
-        needed = tempered.n_evaluations * np.maximum((error / tolerance) ** 2 - 1, 0)
         return tempered._replace(
-            finding=np.where(error > tolerance, Finding.OVER_TOLERANCE, Finding.NONE),
+            finding=np.where(needed > 0, Finding.OVER_TOLERANCE, Finding.NONE),
             n_evaluations=spent,
             diagnostics=tempered.diagnostics | {"evaluations_needed": needed},
         )
+
+    def _temper_to_tolerance(self, census: Census) -> tuple[Estimate, Array]:
+        """Runs that each size the next, and what the budget lacks for one that would do."""
+        particles, tolerance = 4 * PARTICLES, self.finish.tolerance
+        while True:
+            job, draws = self.job.reseeded(6, particles), self.finish.posterior_draws
+            tempered = temper_islands(job, self.frame, census, particles, draws, self.left)
+            (cost,), (error,) = tempered.n_evaluations, tempered.standard_error
+            self.spent += int(cost)
+            if tempered.finding != Finding.NONE or error <= tolerance:
+                return tempered, np.zeros(1)
+            growth = 2 ** np.ceil(np.log2((error / (0.8 * tolerance)) ** 2))
+            if 1.2 * cost * growth > self.left or particles * growth > MOST_PARTICLES:
+                return tempered, np.array([max(1.2 * cost * growth - self.left, cost)])
+            particles *= int(growth)
 
 
 def _curable(estimate: Estimate) -> bool:

@@ -1,8 +1,8 @@
 """A model as the estimators see it: densities on a flat vector of real coordinates."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from jaxbf.compiler import Vectorised, plain_cost
+from jaxbf.compiler import Vectorised
 from jaxbf.execution.programs import Program
 from jaxbf.model import charts
 from jaxbf.model.charts import Chart, Frame
 from jaxbf.model.data import Data
 from jaxbf.model.distributions import check_fixed_value, check_prior, is_improper, known_box
-from jaxbf.model.families import building_prior
+from jaxbf.model.gradients import Gradients
 from jaxbf.model.likelihood import observations, total_log_likelihood
 from jaxbf.model.model import Arrays, Model, check_model
 from jaxbf.model.names import Named
 from jaxbf.model.variates import Uniforms
+from jaxbf.model.walking import explaining_trace_errors, fixed_value, prior_of, walk
 from jaxbf.numerics.arrays import Array, is_traced
-from jaxbf.numerics.lapack import unbatched
 
 MOST_SHAPES = 32
 
@@ -38,42 +38,6 @@ class Cost(NamedTuple):
     may_cancel: bool
     """Whether it takes log-gamma functions of the parameters."""
     calls_lapack: bool
-
-
-def prior_of(model: Model, name: str, parameters: Arrays, data: Arrays) -> Distribution:
-    """A parameter's prior, given the earlier parameters."""
-    prior = model.declared[name]
-    if isinstance(prior, Distribution):
-        return prior
-    with building_prior():
-        return prior(parameters, data)
-
-
-def walk(
-    model: Model, data: Arrays, choose: Callable[[str, Distribution], Array]
-) -> dict[str, Array]:
-    """All the parameters in order: the fixed ones as given, the rest chosen from their priors."""
-    parameters: dict[str, Array] = {}
-    for name in model.declared:
-        prior = prior_of(model, name, Named("earlier parameter", parameters), data)
-        if name in model.fixed:
-            parameters[name] = fixed_value(model, name, prior)
-        else:
-            parameters[name] = choose(name, prior)
-    return parameters
-
-
-@contextmanager
-def explaining_trace_errors() -> Iterator[None]:
-    """JAX's errors for Python or NumPy code on traced values, in a modeller's terms."""
-    try:
-        yield
-    except (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError) as error:
-        raise TypeError(
-            "The model uses a parameter or a data entry where Python or NumPy needs a concrete "
-            "value. Use jax.numpy in place of numpy and math, jnp.where in place of `if`, "
-            ".mask(...) in place of boolean indexing, and take sizes from d[name].shape."
-        ) from error
 
 
 class Target:
@@ -293,23 +257,6 @@ class Target:
         parameters, log_prior = self.place(x, data, frame)
         return log_prior, self.log_likelihood(parameters, data)
 
-    def differentiable(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
-        """A function of the coordinates, in the form whose gradient is cheaper."""
-        return Vectorised(function, self.origin).at_one if self._gradient[1] else function
-
-    def with_gradient(self, function: Callable[..., Array]) -> Callable:
-        """The value and gradient of a function of the coordinates. With no gradient it is zero."""
-
-        def value(x: Array, *more: Array) -> Array:
-            return function(x if self.gradient_cost else jax.lax.stop_gradient(x), *more)
-
-        return unbatched(jax.value_and_grad(value), self.cost.calls_lapack)
-
-    def at_each(self, gradient: Callable, points: Array) -> Any:
-        """A function that costs about one gradient, at each row, as many at once as fit cache."""
-        together = 2 ** max(1, 2**21 // self.gradient_cost).bit_length() // 2
-        return jax.lax.map(gradient, points, batch_size=math.gcd(len(points), together))
-
     def vectorised(self, data: Arrays, frame: Frame | None) -> Vectorised:
         """`log_densities`, for coordinates of shape (dimension, draws)."""
         return Vectorised(lambda x: self.log_densities(x, data, frame), self.origin)
@@ -347,34 +294,9 @@ class Target:
 
         return self.measure(find)
 
-    @property
-    def gradient_cost(self) -> int:
-        """The operations in one gradient, or 0 if JAX cannot differentiate the model."""
-        return self._gradient[0]
-
     @cached_property
-    def _gradient(self) -> tuple[int, bool]:
-        """That cost, and whether it is the compiled form's: long data may reduce to a few sums."""
-
-        def cost(form: Callable[[Arrays], Callable]) -> int:
-            def find(data: Arrays) -> int:
-                densities = form(data)
-                return plain_cost(jax.grad(lambda x: sum(densities(x))), self.origin)
-
-            try:
-                return self.measure(find)
-            except (ValueError, TypeError, NotImplementedError):
-                return 0
-
-        written = cost(lambda data: lambda x: self.log_densities(x, data, None))
-        reduced = written > 30 * self.cost.work + 30_000
-        compiled = cost(lambda data: self.vectorised(data, None).at_one) if reduced else 0
-        return compiled or written, compiled > 0
-
-
-def fixed_value(model: Model, name: str, prior: Distribution) -> Array:
-    dtype = int if prior.support.is_discrete else float
-    return jnp.broadcast_to(jnp.asarray(model.fixed[name], dtype), prior.shape())
+    def gradients(self) -> Gradients:
+        return Gradients.of(self)
 
 
 def _join(parts: Any) -> Array:
