@@ -22,10 +22,10 @@ def options():
         "--patience",
         type=float,
         metavar="SECONDS",
-        help="stop a task that gives no result for this long (default: 120, or 40 with --quick)",
+        help="stop a task that gives no result for this long (default: 180, or 40 with --quick)",
     )
     settings = parser.parse_args()
-    settings.patience = settings.patience or (40 if settings.quick else 120)
+    settings.patience = settings.patience or (40 if settings.quick else 180)
     return settings
 
 

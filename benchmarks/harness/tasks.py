@@ -44,6 +44,7 @@ def isolated(measure, patience):
     try:
         while receiver.poll(patience):
             if (row := receiver.recv()) is None:
+                process.join(2)
                 return
             yield row
         yield {"stopped_after_seconds": patience}

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.cases.public_calls import CALLS, CLOSED_FORMS, NEEDS, PICTURES, SIZES, Inputs
+from benchmarks.cases.public_calls import CALLS, NEEDS, PICTURES, SIZES, Inputs
 from benchmarks.cases.regressions import robust
 from benchmarks.cases.workloads import LOOPS, WORKLOADS
 from benchmarks.harness import timing
@@ -13,31 +13,43 @@ from benchmarks.harness.figures import panels, style
 from benchmarks.harness.rows import grouped, having
 from benchmarks.harness.tasks import Task
 
-# Counts for the quick form and for the full one.
-EXTREMES = {"rows": (10**4, 10**6), "parameters": (30, 300), "models": (3, 50)}
+EXTREMES = {"rows": 10**6, "parameters": 300, "models": 50}
+# Each of these mostly repeats another call's compilation, which the quick form has no time for.
+FULL_ONLY = {
+    *PICTURES,
+    "evidence(Bridge)",
+    "evidence(batch=)",
+    "compare",
+    "criteria",
+    "dic",
+    "maximum_posterior",
+    "posterior_likelihood_ratio",
+    "calibration",
+    "Study.to_pandas",
+}
+# For the quick form and for the full one.
 LOOP_LENGTHS = {
     "new data": (200, 1000),
-    "model rebuilt": (3, 12),
-    "model rebuilt with a new prior": (3, 12),
-    "new number of rows": (3, 12),
+    "model rebuilt": (4, 12),
+    "model rebuilt with a new prior": (0, 12),
+    "new number of rows": (0, 12),
     "t test": (1000, 10_000),
 }
 
 
 def tasks(quick, hardware):
     for name in CALLS:
-        if quick and name in PICTURES:
+        if quick and name in FULL_ONLY:
             continue
-        both = name in CLOSED_FORMS or not (quick or name in PICTURES)
-        for size in SIZES if both else ["small"]:
+        for size in ["small"] if quick or name in PICTURES else SIZES:
             yield Task({"call": name, "size": size}, partial(call, name, size), NEEDS.get(name))
-    for axis, counts in EXTREMES.items():
-        count = counts[not quick]
+    for axis, count in () if quick else EXTREMES.items():
         labels = {"call": f"{count:,} {axis}", "size": "extreme"}
         yield Task(labels, partial(workload, axis, count))
     for name, lengths in LOOP_LENGTHS.items():
         labels = {"call": f"loop: {name}", "size": "loop"}
-        yield Task(labels, partial(loop, name, lengths[not quick]))
+        if length := lengths[not quick]:
+            yield Task(labels, partial(loop, name, length))
 
 
 def call(name, size):

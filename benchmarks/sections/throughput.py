@@ -34,14 +34,15 @@ ARITHMETIC = {
 
 def tasks(quick, hardware):
     # A series grows tenfold until a call would take longer than this.
-    seconds = 0.7 if quick else 8
+    seconds = 0.7 if quick else 15
 
     def series(quantity, tool, dtype, build, least=10**3, most=10**9, needs=None, seconds=seconds):
         labels = {"quantity": quantity, "tool": tool, "dtype": dtype}
         return Task(labels, partial(_series, partial(build, dtype), least, most, seconds), needs)
 
     # The rivals, and whatever must hold all its points in memory, stop sooner.
-    brief = partial(series, seconds=seconds / 4)
+    brief = partial(series, seconds=0.7 if quick else 3)
+    most_in_memory = 10**7 if hardware["backend"] == "cpu" else 10**8
     for dtype in DTYPES:
         yield Task({"tool": LIMIT, "dtype": dtype}, partial(_limits, dtype))
         for quantity, grid in ("prior draws", False), ("grid cells", True):
@@ -49,7 +50,7 @@ def tasks(quick, hardware):
             for tool in throughput.BASELINES:
                 if tool == "Numba" and dtype == "float32":
                     continue
-                most = 10**8 if tool == "jit(vmap)" else 10**9
+                most = most_in_memory if tool == "jit(vmap)" else 10**9
                 needs = "numba" if tool == "Numba" else None
                 yield brief(
                     quantity, tool, dtype, partial(_baseline, tool, grid), most=most, needs=needs
@@ -188,9 +189,10 @@ def draw(rows):
             ax.axhline(row[field], color="black", linestyle=":", label=LIMIT)
         if field != "per_second":
             ax.set_yscale("linear")
-            ax.set_ylim(bottom=0)
+            ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
         elif ax.lines:
             ax.autoscale()
             ax.legend(fontsize=7)
+        ax.tick_params("x", which="minor", labelbottom=False)
         ax.set(title=f"{quantity}, {dtype}", xlabel=f"{quantity} in one call", ylabel=label)
     return figure
