@@ -292,6 +292,45 @@ def unknown_noise():
 
 
 @problem
+def wide_regression():
+    """The noise scale widens all 60 coefficients at once, and its mode is far too low."""
+    generator = np.random.default_rng(13)
+    x = generator.normal(size=(150, 60))
+    y = x @ generator.normal(size=60) + generator.normal(size=150)
+    prior = {"beta": dist.Normal().expand([60]), "noise": dist.LogNormal()}
+    model = Model(prior, lambda p, d: {"y": dist.Normal(d["x"] @ p["beta"], p["noise"])})
+    logs, log_step = midpoints(-1, 1, 400)
+    variances, axes = np.linalg.eigh(x @ x.T)
+    terms = stats.norm(0, np.sqrt(np.exp(2 * logs)[:, None] + variances)).logpdf(y @ axes).sum(1)
+    return Problem(model, {"x": x, "y": y}, logsumexp(terms + stats.norm.logpdf(logs)) + log_step)
+
+
+@problem
+def nested_groups():
+    """Pupils in classes in schools. The classes may not differ at all: a long, thin neck."""
+    generator = np.random.default_rng(3)
+    y = 50 + generator.normal(0, 5, (6, 1, 1)) + generator.normal(0, 1, (6, 5, 1))
+    y = y + generator.normal(0, 3, (6, 5, 4))
+    prior = {"mu": dist.Normal(0, 100)} | dict.fromkeys(["s1", "s2", "s3"], dist.HalfCauchy(5))
+    prior["school"] = lambda p, d: dist.Normal(p["mu"], p["s1"]).expand([6, 1, 1])
+    prior["class"] = lambda p, d: dist.Normal(p["school"], p["s2"]).expand([6, 5, 1])
+    model = Model(prior, lambda p, d: {"y": dist.Normal(p["class"], p["s3"])})
+    axes, log_steps = zip(
+        midpoints(-4, 6, 90), midpoints(-12, 3, 130), midpoints(0.4, 1.8, 50), strict=True
+    )
+    logs = np.meshgrid(*axes, sparse=True)
+    # A balanced design has one variance for each level of contrasts.
+    means = [0, y.mean(), y.mean((1, 2), keepdims=True), y.mean(2, keepdims=True), y]
+    parts = [120e4, *(size * np.exp(2 * each) for size, each in zip((20, 4, 1), logs, strict=True))]
+    terms = sum(stats.halfcauchy(0, 5).logpdf(np.exp(each)) + each for each in logs)
+    for level, count in enumerate((1, 5, 24, 90)):
+        squares = np.sum(np.broadcast_to(means[level + 1] - means[level], y.shape) ** 2)
+        variance = sum(parts[level:])
+        terms = terms - (count * np.log(2 * np.pi * variance) + squares / variance) / 2
+    return Problem(model, {"y": y}, logsumexp(terms) + sum(log_steps))
+
+
+@problem
 def beta_binomial_hierarchy():
     y = np.random.default_rng(4).binomial(20, np.random.default_rng(5).beta(2, 10, 25))
     prior = {
@@ -447,6 +486,14 @@ def plateau():
     )
     mass = stats.norm.cdf(y.min(0) + 1) - stats.norm.cdf(y.max(0) - 1)
     return Problem(model, {"y": y}, np.log(mass).sum() - 4 * np.log(2))
+
+
+@problem
+def peak_above_a_plain():
+    """Where a vague prior puts the contaminant far away, the likelihood is flat but not zero."""
+    prior = {"mean": dist.Normal(0, 1000)}
+    model = Model(prior, log_likelihood=lambda p, d: jnp.log(2e-5 + jnp.exp(-(p["mean"] ** 2) / 2)))
+    return Problem(model, {}, np.log(2e-5 + (1 + 1e6) ** -0.5))
 
 
 @problem

@@ -9,12 +9,16 @@ from scipy import stats
 
 import jaxbf
 from jaxbf import Auto, Model, Status, UnreliableWarning
+from jaxbf.methods.evidence import check_inputs
+from jaxbf.methods.flaring import flared_proposal
+from jaxbf.methods.scout import scout_batch
 from tests.checks import assert_right
 from tests.problems import PROBLEMS
 
 # The benchmarks run every problem, over many keys.
 SLOW = {"label_switching_2", "label_switching_4", "label_switching_5", "faint_orbit", "random_walk"}
 SLOW |= {"beta_binomial_hierarchy", "variable_selection", "linear_10", "sparse_simplex"}
+SLOW |= {"nested_groups"}
 
 NOWHERE = Model(
     {"x": dist.Normal()},
@@ -132,3 +136,34 @@ def test_posterior_draws_reach_into_a_funnel():
 def test_posterior_draws_of_an_integer_are_integers():
     draws = jaxbf.posterior(*PROBLEMS["integer_change_point"]()[:2])
     assert draws["change"].dtype.kind == "i" and 20 <= np.median(draws["change"]) <= 30
+
+
+def test_a_regression_with_many_coefficients_needs_no_particles():
+    model, data, truth = PROBLEMS["wide_regression"]()
+    result = jaxbf.evidence(model, data)
+    assert_right(result, truth)
+    assert result.n_evaluations < 300_000
+
+
+def test_a_neck_that_the_flared_proposal_would_miss_is_noticed():
+    model, data, _ = PROBLEMS["nested_groups"]()
+    (checked,) = check_inputs([model], data, 0, None)
+    for label in range(8):
+        job = checked.job.reseeded(label)
+        peak = scout_batch(job, 1e-4)
+        assert not flared_proposal(job, peak.mode, peak.frame)[1]
+
+
+@pytest.mark.parametrize("by", ["root", "covariance"])
+def test_a_normal_vector_whose_scale_is_fixed_at_zero(by):
+    root, y = np.array([[1, 0], [0.6, 0.8]]), np.array([0.4, -1.1])
+
+    def effects(p, d):
+        if by == "root":
+            return dist.MultivariateNormal(0, scale_tril=jnp.stack([1, p["tau"]])[:, None] * root)
+        return dist.MultivariateNormal(0, p["tau"] ** 2 * (root @ root.T))
+
+    prior = {"tau": dist.HalfNormal(), "u": effects}
+    model = Model(prior, lambda p, d: {"y": dist.Normal(p["u"], 1)}).fix(tau=0.0)
+    truth = stats.norm(0, [np.sqrt(2) if by == "root" else 1, 1]).logpdf(y).sum()
+    assert_right(jaxbf.evidence(model, {"y": y}), truth)

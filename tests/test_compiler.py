@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -113,3 +115,38 @@ def test_sums_of_squares_survive_a_huge_offset():
     fast = jax.jit(lambda y, mu: Vectorised(lambda m: ((y - m) ** 2).sum(), 0.0)(mu))
     # One unit in the last place of mu moves the sum by 1e-4 of itself.
     assert fast(y, np.array([1e9]))[0] == pytest.approx(((y - 1e9) ** 2).sum(), rel=1e-4)
+
+
+def test_a_regression_with_an_unknown_scale_reduces_too():
+    def work(rows):
+        d = data(rows)
+        density = lambda p: dist.Normal(line(p, d), p[2]).log_prob(d["y"]).sum()  # noqa: E731
+        with numpyro.validation_enabled(False):
+            return Vectorised(density, np.ones(3)).work
+
+    assert work(50) == work(5000)
+
+
+@pytest.mark.parametrize("spoilt", [0.0, 1e20])
+def test_sums_of_squares_survive_weights_of_any_size(spoilt):
+    curve = np.logspace(0, -12, 40)
+    y = curve * np.random.default_rng(0).normal(1.2, 0.05, 40)
+    weights = 1 / (0.05 * curve) ** 2
+    y[::10], weights[::10] = spoilt, 0
+
+    def squares(amplitude):
+        return (weights * (y - amplitude * curve) ** 2).sum()
+
+    fast = jax.jit(lambda amplitudes: Vectorised(squares, 0.0)(amplitudes))
+    assert fast(np.array([1.19]))[0] == pytest.approx(squares(1.19), rel=1e-10)
+
+
+@pytest.mark.parametrize("name", ["squares", "groups", "bernoulli", "by hand", "poisson"])
+def test_gradients_are_unchanged(name):
+    def total(p):
+        return jnp.sum(FUNCTIONS[name](p, data(37)))
+
+    # Zeros are where the two halves of a softplus meet.
+    p = np.append([0.0, 0.0], np.linspace(0.5, 1, 18))
+    compiled = jax.jit(lambda p: jax.grad(Vectorised(total, p).at_one)(p))
+    np.testing.assert_allclose(compiled(p), jax.jit(jax.grad(total))(p), rtol=1e-9, atol=1e-9)

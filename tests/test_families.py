@@ -1,5 +1,6 @@
 """The tuned likelihoods give SciPy's values, in both forms of a model."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -53,3 +54,20 @@ def test_values_match_scipy(name):
     np.testing.assert_allclose(
         jaxbf.log_likelihood(as_terms, {"y": y}, {"a": A[:3]}), expected[:3], 1e-10
     )
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        dist.Poisson,
+        dist.Bernoulli,
+        lambda a: dist.ZeroInflatedPoisson(0.5, a),
+        lambda a: dist.NegativeBinomial2(a, 2.0),
+        lambda a: dist.Categorical(jnp.stack([0.5, a, 0.5 - a])),
+        lambda a: dist.OrderedLogistic(0.0, jnp.stack([0.0, a])),
+    ],
+)
+def test_an_argument_out_of_range_is_nan(family):
+    model = jaxbf.Model({"a": dist.Normal()}, lambda p, d: {"y": family(p["a"])})
+    values = jaxbf.log_likelihood(model, {"y": [0, 0]}, {"a": [0.3, -0.3]})
+    assert np.isfinite(values[0]) and np.isnan(values[1])

@@ -169,3 +169,27 @@ def test_a_model_is_immutable_and_can_be_copied():
     result = jaxbf.evidence(nested, Y)
     assert result.log_evidence == pytest.approx(stats.norm.logpdf(Y["y"]).sum())
     assert result.reliable and result.standard_error == 0
+
+
+def test_an_index_past_the_end_is_refused_unless_its_row_is_masked():
+    def likelihood(p, d):
+        return {"y": dist.Normal(p["mean"][d["group"]], 1).mask(d["keep"])}
+
+    model = Model({"mean": dist.Normal().expand([2])}, likelihood)
+    data = Y | {"group": [1, 1, 2], "keep": [True] * 3}
+    with pytest.raises(ValueError, match=r"element 2 of an array of length 2.*start at 0"):
+        jaxbf.evidence(model, data)
+    at = {"mean": [5.0, 0.0]}
+    masked = jaxbf.log_likelihood(model, data | {"keep": [True, True, False]}, at)
+    assert masked == pytest.approx(stats.norm.logpdf([0.3, -0.2]).sum())
+    batch = jaxbf.log_likelihood(
+        model, data | {"group": [[1, 1, -1], [1, -3, 1]]}, at, batch="group"
+    )
+    np.testing.assert_allclose(batch, [stats.norm.logpdf(Y["y"]).sum(), np.nan])
+
+
+def test_a_prior_with_a_point_mass_beside_a_density_is_refused():
+    parts = [dist.Delta(0.0), dist.Normal()]
+    prior = dist.MixtureGeneral(dist.Categorical(np.full(2, 0.5)), parts, support=parts[1].support)
+    with pytest.raises(ValueError, match=r"point mass.*indicator"):
+        jaxbf.evidence(Model({"mu": prior}, NORMAL.likelihood), Y)

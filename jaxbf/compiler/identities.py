@@ -56,7 +56,7 @@ def square(x: Value) -> Value:
 def absolute(x: Value) -> Value:
     if is_op(x, "where") and is_op(x.inputs[1], "neg") and x.inputs[1].inputs[0] is x.inputs[2]:
         return absolute(x.inputs[2])
-    return pointwise("abs", lax.abs, x.inputs[0] if is_op(x, "neg") else x)
+    return pointwise("abs", special.absolute, x.inputs[0] if is_op(x, "neg") else x)
 
 
 def exp(x: Value) -> Value:
@@ -80,8 +80,7 @@ def softplus(x: Value) -> Value:
     if is_op(x, "where") and not varies(x.inputs[0]) and not any(b.shape for b in x.inputs[1:]):
         return where(x.inputs[0], *map(softplus, x.inputs[1:]))
     small = exp(neg(absolute(x)))
-    # At zero this takes the side that `abs` does, so the derivative is right there too.
-    linear = pointwise("max", lambda array: jnp.where(array < 0, 0, array), x)
+    linear = pointwise("max", lax.max, x, number(0, x))
     return add(linear, pointwise("log1p_of_fraction", special.log1p, small))
 
 

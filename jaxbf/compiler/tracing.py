@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,13 @@ _MOVES = frozenset({"slice", "concatenate", "stack", "transpose", "rev"})
 _TAKE = lax.GatherDimensionNumbers((), (0,), (0,))
 
 
+class Lookup(NamedTuple):
+    """Indices that are the same for all draws, and the length of the axis that they run along."""
+
+    indices: Array
+    length: int
+
+
 class Vectorised:
     """A function of one draw, made to take and return arrays with draws on a last axis.
 
@@ -51,7 +58,8 @@ class Vectorised:
             Node("argument", np.asarray, (), a.shape, a.dtype) for a in traced.in_avals
         ]
         self._shapes = [aval.shape for aval in traced.out_avals]
-        self._outputs = _read(traced, self._arguments)
+        self.lookups: list[Lookup] = []
+        self._outputs = _read(traced, self._arguments, self.lookups)
 
     @property
     def constants(self) -> Any:
@@ -86,7 +94,7 @@ class Vectorised:
         return self._structure.unflatten([graph.broadcast(a, (*s, lanes)) for a, s in pairs])
 
 
-def _read(closed: Any, arguments: Sequence[Value]) -> list[Value]:
+def _read(closed: Any, arguments: Sequence[Value], lookups: list[Lookup]) -> list[Value]:
     jaxpr = closed.jaxpr
     constants = [c if isinstance(c, jax.Array) else jnp.asarray(c) for c in closed.consts]
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
@@ -96,27 +104,37 @@ def _read(closed: Any, arguments: Sequence[Value]) -> list[Value]:
         return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else known[atom]
 
     for equation in jaxpr.eqns:
-        outputs = _translate(equation, [read(atom) for atom in equation.invars])
+        outputs = _translate(equation, [read(atom) for atom in equation.invars], lookups)
         for variable, value in zip(equation.outvars, outputs, strict=True):
             known[variable] = expand(value, variable.aval.shape) if value.shape else value
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _translate(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+def _translate(equation: JaxprEqn, inputs: list[Value], lookups: list[Lookup]) -> list[Value]:
     name = equation.primitive.name
     if name in _CALLS:
         called = equation.params[_CALLS[name]]
         if called.jaxpr.debug_info.func_name == "logaddexp" and is_number(inputs[-1], 0):
             return [identities.softplus(inputs[0])]
-        return _read(called, inputs)
+        return _read(called, inputs, lookups)
     if (value := _simple(equation, inputs)) is not None:
         return [value]
     pairs = zip(inputs, equation.invars, strict=True)
     inputs = [expand(value, atom.aval.shape) for value, atom in pairs]  # type: ignore[attr-defined]
+    if name == "gather" and not varies(inputs[1]):
+        lookups += _lookups(equation.params, *inputs)
     if not any(map(varies, inputs)):
         return bind(equation, *inputs)
     value = _with_lanes(equation, inputs)
     return _opaque(equation, inputs) if value is None else [value]
+
+
+def _lookups(params: dict, array: Value, indices: Array) -> list[Lookup]:
+    """Those of plain indexing, where JAX takes the last element in place of one past the end."""
+    if params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        return []
+    axes = params["dimension_numbers"].start_index_map
+    return [Lookup(indices[..., i], array.shape[axis]) for i, axis in enumerate(axes)]
 
 
 def bind(equation: JaxprEqn, *arrays: Array) -> list[Array]:

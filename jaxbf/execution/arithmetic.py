@@ -49,10 +49,10 @@ class Arithmetic:
 
         early, stored = set(self.inputs[:fixed]), list(filter(is_long, self.inputs[:fixed]))
         for equation in self.equations:
-            if early.issuperset(read := _variables(equation.invars)) and not equation.effects:
+            if early.issuperset(given := _variables(equation.invars)) and not equation.effects:
                 early.update(equation.outvars)
                 # A broadcast costs nothing unless it is stored.
-                if any(map(is_long, read)) and equation.primitive.name != "broadcast_in_dim":
+                if any(map(is_long, given)) and equation.primitive.name != "broadcast_in_dim":
                     stored += equation.outvars
         effects = [each for each in self.equations if each.effects]
         rest, read = self._leading_to(self.outputs, {*stored}, effects)

@@ -85,7 +85,7 @@ class SharedProgram:
         return _Traced(preparation, constants, program, jax.tree.structure(outputs))
 
 
-def _shape_and_type(leaf: Any) -> Hashable:
+def _shape_and_type(leaf: Any) -> Any:
     """Ten times quicker than `jax.typeof`."""
     return type(leaf) if isinstance(leaf, int | float) else (leaf.shape, leaf.dtype)
 

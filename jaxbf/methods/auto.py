@@ -12,14 +12,9 @@ from jaxbf.methods.finish import Finish, sampling_trouble
 from jaxbf.methods.flaring import can_flare, flared_proposal
 from jaxbf.methods.job import Job, concatenate, select, update
 from jaxbf.methods.method import Estimate, Method, most_points, whole_number
+from jaxbf.methods.modes import laplace_log_mass
 from jaxbf.methods.proposal import Proposal
-from jaxbf.methods.scout import (
-    Peak,
-    check_dimension,
-    climb_from,
-    laplace_log_mass,
-    scout_batch,
-)
+from jaxbf.methods.scout import Peak, check_dimension, climb_from, scout_batch
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.tempering import convert
 from jaxbf.methods.thorough import Thorough

@@ -1,5 +1,6 @@
 """The compiled stages of a search for modes: a survey of the prior, and climbs from its points."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from jaxbf.numerics.linear import in_blocks
 from jaxbf.numerics.newton import Summit, climb
 from jaxbf.numerics.points import evenly_spread
 
+MOST_WEIGHED = 2048
 KINDS = 8
 # Survey points are prior draws, stretched about the prior's centre by these factors in turn. NaN
 # spreads them about the origin instead, as the centre of a very vague prior can be absurd.
@@ -32,6 +34,8 @@ class Survey(NamedTuple):
     """Shaped (dimension, points). Point i is of kind i % KINDS."""
     log_prior: Array
     log_likelihood: Array
+    log_weight: Array
+    """Of the first few points, as draws from the prior; -inf for those that were stretched."""
     spread: Array
     """A cautious scale for each coordinate."""
 
@@ -54,7 +58,7 @@ def survey(
     """
     u = evenly_spread(derive(seed, label), target.uniforms, count).block(0, target.origin.dtype)
     u = jnp.where(np.arange(count) == 0, 0.5, u)
-    x = Vectorised(lambda u: target.draw(u, data)[0], target.unit_point)(stored(u))
+    x, log_weight = Vectorised(lambda u: target.draw(u, data)[::2], target.unit_point)(stored(u))
     x = stored(jnp.where(jnp.isfinite(x), x, 0))
     centre = x[:, :1]
     spread = 2 * jnp.exp(jnp.log(jnp.abs(x[:, 1:32] - centre) + 1e-3).mean(1, keepdims=True))
@@ -63,7 +67,8 @@ def survey(
     x = stored(x + pull * (towards[:, None] - x))
     densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
     log_prior, log_likelihood = in_blocks(densities, x, target.cost.width)
-    return Survey(x, log_prior, log_likelihood, jnp.minimum(spread[:, 0], 2))
+    log_weight = (log_weight + np.where(stretch == 1, math.log(8 / 5), -np.inf))[:MOST_WEIGHED]
+    return Survey(x, log_prior, log_likelihood, log_weight, jnp.minimum(spread[:, 0], 2))
 
 
 def climbs(

@@ -47,7 +47,8 @@ def _fit(
     u = Random(seed, target.dimension, _pairs(target)).block(0, mode.dtype)
     z = stored(special.normal_quantile(u))
     fitted = flare.fit(gradients, z, mode, basis, _scales_first(target))
-    proposal = Proposal(frame, np.ones(1), *select(fitted[:3], None), fitted.flare)
+    mean, root, log_volume = select(fitted[:3], None)
+    proposal = Proposal(frame, np.ones(1), mean, root, log_volume, fitted.flare)
     return proposal, _hidden_share(target, data, proposal, z[:, :PAIRS_IN_A_SLICE])
 
 

@@ -1,13 +1,5 @@
-"""The importance sampler's proposal: a mixture of ellipsoidal, heavy-tailed components.
+"""The importance sampler's proposal: a mixture of ellipsoidal, heavy-tailed components."""
 
-A component stretches a standard normal draw z along its radius, from s = |z|² to
-S = c ν (exp(s/ν) - 1), and maps it through a basis. In two dimensions that is Student's t with ν
-degrees of freedom, and in any number it has the same power-law tail. Unlike Student's t it needs
-no chi-squared draw, so it is a smooth image of Sobol' points. Each component has a core, and a
-wide defensive shell that keeps the weights bounded.
-"""
-
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,15 +13,14 @@ from jaxbf.methods.job import Job, select
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
-from jaxbf.numerics import special
+from jaxbf.numerics import radial, special
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace, stored
 from jaxbf.numerics.flare import Flare
 from jaxbf.numerics.linear import column_sums, inverse, matmul
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import Summit
 from jaxbf.numerics.points import evenly_spread
-
-DEFENSIVE_SHARE = 1 / 8
+from jaxbf.numerics.radial import DEFENSIVE_SHARE
 
 
 class Proposal(NamedTuple):
@@ -69,43 +60,12 @@ class Proposal(NamedTuple):
         return Average(job, integrand, (self,), dtype, lanes)
 
 
-def _shells(dimension: int) -> tuple[tuple[float, float], ...]:
-    """(ν, c ν) for the core and for the defensive shell."""
-    shapes = (
-        (dimension + 8, 1 + 0.3 / dimension),
-        (1 + math.sqrt(2 * dimension), 1.3 + 6 / dimension),
-    )
-    # A typical draw, with s equal to the dimension, is widened by the given factor.
-    return tuple((nu, widen * dimension / math.expm1(dimension / nu)) for nu, widen in shapes)
-
-
-def _log_density(radius_squared: Array, dimension: int) -> Array:
-    """The density of a component with the identity for a basis."""
-    xp = namespace(radius_squared)
-    log, log1p, keep = (
-        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, stored)
-    )
-    radius_squared = xp.maximum(radius_squared, 1e-20)
-    shells = []
-    for share, (nu, scale) in zip(
-        (1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE), _shells(dimension), strict=True
-    ):
-        s = keep(nu * log1p(radius_squared * (1 / scale)))
-        constant = math.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
-        shells.append(constant - s * (0.5 + 1 / nu) + (dimension / 2 - 1) * log(s / radius_squared))
-    return np.logaddexp(*shells) if xp is np else _log_add(*map(stored, shells))
-
-
 def log_density_at(mixture: Mixture, x: Array) -> Array:
     """The density of the proposal made from a mixture, at points on the host."""
     if not len(x):
         return np.empty(0)
-    terms = _log_density(mixture.distances(x), x.shape[1])
+    terms = radial.log_density(mixture.distances(x), x.shape[1])
     return log_sum_exp(terms + (np.log(mixture.weights) - mixture.log_volumes)[:, None], 0)
-
-
-def _log_add(a: Array, b: Array) -> Array:
-    return jnp.maximum(a, b) + special.log(1 + jnp.exp(-jnp.abs(a - b)))
 
 
 def _skews(log_posterior: Callable[[Array], Array], proposal: Proposal) -> Array:
@@ -130,18 +90,13 @@ def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array,
     proposal = jax.tree.map(lambda a: a.astype(u.dtype), proposal)
     _, weights, means, bases, log_volumes, _ = proposal
     dimension = len(u) - 1
-    (core_nu, core_scale), (wide_nu, wide_scale) = _shells(dimension)
     wide = u[0] < DEFENSIVE_SHARE
-    z = stored(special.normal_quantile(u[1:]))
-    s = jnp.maximum(column_sums(z**2), 1e-20)
-    growth = jnp.expm1(s * jnp.where(wide, 1 / wide_nu, 1 / core_nu))
-    radius_squared = stored(jnp.where(wide, wide_scale, core_scale) * growth)
-    z = stored(z * stored(jnp.sqrt(radius_squared / s)))
+    z, radius_squared = radial.stretch(stored(special.normal_quantile(u[1:])), wide)
     if skews is not None:
         bend = jnp.where(z < 0, skews[0, :, None], skews[1, :, None]).astype(u.dtype) * jnp.abs(z)
         x, log_jacobian = proposal.place(stored(z * (1 + bend)))
         log_jacobian += column_sums(special.log(1 + 2 * bend))
-        return x, _log_density(radius_squared, dimension) - log_jacobian
+        return x, radial.log_density(radius_squared, dimension) - log_jacobian
 
     position = jnp.where(
         wide, u[0] / DEFENSIVE_SHARE, (u[0] - DEFENSIVE_SHARE) / (1 - DEFENSIVE_SHARE)
@@ -153,13 +108,13 @@ def transform(proposal: Proposal, skews: Array | None, u: Array) -> tuple[Array,
 
     def add_density(k: Array, total: Array) -> Array:
         distance = column_sums(matmul(inverses[k], x - means[k, :, None]) ** 2)
-        return _log_add(
-            total, jnp.log(weights[k]) - log_volumes[k] + _log_density(distance, dimension)
+        return special.log_add(
+            total, jnp.log(weights[k]) - log_volumes[k] + radial.log_density(distance, dimension)
         )
 
     used = jnp.sum(weights > 0)
     x = lax.fori_loop(0, used, place, z)
-    return x, lax.fori_loop(0, used, add_density, jnp.full_like(s, -np.inf))
+    return x, lax.fori_loop(0, used, add_density, jnp.full_like(radius_squared, -np.inf))
 
 
 def integrand(

@@ -14,6 +14,7 @@ from jaxbf.execution.workers import map_tasks
 from jaxbf.methods import climbing
 from jaxbf.methods.climbing import KINDS, Parts
 from jaxbf.methods.job import Job, concatenate, run_one, select
+from jaxbf.methods.modes import far_log_mass, laplace_log_mass, rank
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
@@ -58,7 +59,7 @@ class Scouting(NamedTuple):
     log_mass: Array
     """By Laplace's approximation."""
     rival_share: Array
-    """The share of that mass outside the first mode; 1 if peaks are too many to be sure of it."""
+    """The share of the mass outside the first mode; 1 if peaks are too many to be sure of it."""
     evaluations: Array
 
 
@@ -221,8 +222,12 @@ class _Plan(NamedTuple):
                 curvature = (inverse(modes.basis[0]) ** 2).sum(0)
                 frame, found = run(climbing.reframe, best, curvature, frame), []
         log_mass = laplace_log_mass(modes)
-        with np.errstate(invalid="ignore"):
-            rival_share = xp.exp(log_sum_exp(log_mass[1:]) - log_sum_exp(log_mass))
+        elsewhere = log_sum_exp(log_mass[1:])
+        with np.errstate(invalid="ignore", over="ignore"):
+            # In a frame, the survey's points are no longer draws from the prior.
+            if self.parts is Target.log_densities and not target.children:
+                elsewhere = xp.logaddexp(elsewhere, far_log_mass(first, select(modes, 0)))
+            rival_share = xp.exp(elsewhere - xp.logaddexp(elsewhere, log_mass[0]))
         # Where many climbs end on different peaks, a higher one has probably been missed.
         crowded = (xp.isfinite(log_mass) & modes.converged & modes.curved).sum() > 2 + climbs // 16
         return Scouting(frame, modes, log_mass, xp.where(crowded, 1, rival_share), evaluations)
@@ -271,24 +276,3 @@ def _choose_starts(climbs: int, density: Array, likelihood: Array | None, turn: 
     if likelihood is not None and climbs >= 4:
         chosen.append(best(likelihood, climbs // 4))
     return xp.concatenate(chosen)
-
-
-def laplace_log_mass(modes: Summit) -> Array:
-    return modes.value + modes.log_volume + modes.x.shape[-1] / 2 * math.log(2 * math.pi)
-
-
-def rank(modes: Summit) -> Summit:
-    """Sort by mass, and give a value of -inf to any that lies on the slope of a higher one."""
-    xp = namespace(modes)
-    # offsets[i, :, j] is mode j in the whitened coordinates of mode i.
-    with np.errstate(all="ignore"):
-        offsets = inverse(modes.basis) @ (modes.x.T - modes.x[..., None])
-        distance = (offsets**2).sum(1)
-    height = modes.value + 1e-3 * (modes.converged & modes.curved)
-    order = np.arange(len(height))
-    higher = (height[:, None] > height) | (height[:, None] == height) & (order[:, None] < order)
-    # A climb that did not finish may have stalled well short of its peak.
-    reach = xp.where(modes.converged, 0.25, 9.0 + modes.x.shape[-1])
-    repeat = (higher & (distance < reach)).any(0)
-    modes = modes._replace(value=xp.where(repeat, -np.inf, modes.value))
-    return select(modes, xp.argsort(-laplace_log_mass(modes)))

@@ -95,6 +95,14 @@ def check_prior(name: str, prior: Any) -> None:
                 f"The prior of {name!r} is masked, which makes it improper, and a marginal "
                 "likelihood needs a proper prior. Remove .mask(...)."
             )
+        parts = getattr(layer, "component_distributions", ())
+        atom = any(isinstance(each, dist.Delta) for part in parts for each in _layers(part))
+        if (atom or hasattr(layer, "gate")) and not layer.support.is_discrete:
+            raise ValueError(
+                f"The prior of {name!r} mixes a point mass with a density. Give it an indicator, "
+                "such as {'on': dist.Bernoulli(0.5)}, and use p['on'] * value in the likelihood; "
+                "or compare the model with model.fix(...)."
+            )
         steps = getattr(layer, "transforms", [])
         steps = [part for step in steps for part in getattr(step, "parts", [step])]
         if any(isinstance(step, transforms.OrderedTransform) for step in steps):

@@ -12,14 +12,13 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxbf.compiler import Vectorised
-from jaxbf.execution.programs import Program
 from jaxbf.model import charts
 from jaxbf.model.charts import Chart, Frame
 from jaxbf.model.data import Data
 from jaxbf.model.distributions import check_fixed_value, check_prior, is_improper, known_box
 from jaxbf.model.gradients import Gradients
 from jaxbf.model.likelihood import observations, total_log_likelihood
-from jaxbf.model.model import Arrays, Model, check_model
+from jaxbf.model.model import Arrays, Kept, Model, check_model
 from jaxbf.model.names import Named
 from jaxbf.model.variates import Uniforms
 from jaxbf.model.walking import explaining_trace_errors, fixed_value, prior_of, walk
@@ -38,6 +37,8 @@ class Cost(NamedTuple):
     may_cancel: bool
     """Whether it takes log-gamma functions of the parameters."""
     calls_lapack: bool
+    looks_up: bool
+    """Whether it indexes an array by the data."""
 
 
 class Target:
@@ -45,7 +46,7 @@ class Target:
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self._used = model, False
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Hashable, Any] = {}
         self.coordinates: dict[str, slice] = {}
         self.values: dict[str, jax.ShapeDtypeStruct] = {}
         self.supports: dict[str, tuple[Array, Array, bool] | None] = {}
@@ -132,7 +133,7 @@ class Target:
         first, self._used = not self._used, True
         return first
 
-    def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
+    def program(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """A program for this target, made once."""
         return self._programs.get(key) or self._programs.setdefault(key, make())
 
@@ -288,9 +289,8 @@ class Target:
     def cost(self) -> Cost:
         def find(data: Arrays) -> Cost:
             densities = self.vectorised(data, None)
-            return Cost(
-                densities.work, densities.width, densities.uses("lgamma"), densities.uses("lapack")
-            )
+            uses = densities.uses("lgamma"), densities.uses("lapack"), bool(densities.lookups)
+            return Cost(densities.work, densities.width, *uses)
 
         return self.measure(find)
 

@@ -44,7 +44,7 @@ def _log_series(x: Array, x_minus_one: Array | None = None) -> Array:
 
 
 def _with_slope(slope: Callable[[Array], Array]) -> Callable[[Callable], Callable]:
-    """Bit tricks have no derivative of their own."""
+    """Give a function this derivative. Bit tricks have none of their own."""
 
     def decorate(function: Callable) -> Callable:
         differentiable = jax.custom_jvp(function)
@@ -52,6 +52,12 @@ def _with_slope(slope: Callable[[Array], Array]) -> Callable[[Callable], Callabl
         return jax.jit(differentiable)
 
     return decorate
+
+
+@_with_slope(jnp.sign)
+def absolute(x: Array) -> Array:
+    """Flat at 0, where JAX's slopes up. That keeps a softplus built on it smooth."""
+    return lax.abs(x)
 
 
 @_with_slope(lambda x: 1 / x)
@@ -90,3 +96,8 @@ def normal_quantile(u: Array, log: Callable[[Array], Array] = log) -> Array:
     coefficients, middle, half_width = _quantile_fit(28)
     position = (jnp.sqrt(1 - log(4 * u * (1 - u))) - middle) * (1 / half_width)
     return (2 * u - 1) * _polynomial(coefficients, position)
+
+
+def log_add(a: Array, b: Array) -> Array:
+    """log(exp(a) + exp(b))."""
+    return jnp.maximum(a, b) + log(1 + jnp.exp(-jnp.abs(a - b)))

@@ -1,5 +1,7 @@
 """Charts for the parameters that make up hierarchies, which a frame can centre."""
 
+from functools import cached_property
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -113,14 +115,21 @@ class Multivariate(LocationScale):
     Its density stays finite as a correlation nears 1 or a scale reaches 0.
     """
 
+    @cached_property
+    def _root(self) -> Array:
+        if (covariance := vars(self.prior).get("covariance_matrix")) is None:
+            return self.prior.scale_tril
+        # A scale that is fixed at 0 leaves nothing to factorise.
+        return jnp.where(jnp.any(covariance, (-2, -1), keepdims=True), self.prior.scale_tril, 0)
+
     def _own_scale(self) -> Array:
-        return jnp.diagonal(self.prior.scale_tril, 0, -2, -1)
+        return jnp.diagonal(self._root, 0, -2, -1)
 
     def _location(self, z: Array) -> Array:
-        return self.loc + (jnp.tril(self.prior.scale_tril, -1) * z[..., None, :]).sum(-1)
+        return self.loc + (jnp.tril(self._root, -1) * z[..., None, :]).sum(-1)
 
     def _in_turn(self, start: Array, gain: Array) -> Array:
-        links = gain[..., None] * jnp.tril(self.prior.scale_tril, -1)
+        links = gain[..., None] * jnp.tril(self._root, -1)
         if start.shape[-1] > MOST_UNROLLED:
             return solve_triangular(links, start[..., None], lower=True, unit_diagonal=True)[..., 0]
         z: list[Array] = []

@@ -1,0 +1,54 @@
+"""A heavy-tailed, spherical distribution: a core, and a wide shell that keeps weights bounded.
+
+Each stretches a standard normal draw z along its radius, from s = |z|² to S = c ν (exp(s/ν) - 1).
+In two dimensions that is Student's t with ν degrees of freedom, and in any number it has the same
+power-law tail. Unlike Student's t it needs no chi-squared draw, so it is a smooth image of Sobol'
+points.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.numerics import special
+from jaxbf.numerics.arrays import Array, namespace, stored
+from jaxbf.numerics.linear import column_sums
+
+DEFENSIVE_SHARE = 1 / 8
+
+
+def _shells(dimension: int) -> tuple[tuple[float, float], ...]:
+    """(ν, c ν) for the core and for the defensive shell."""
+    shapes = (
+        (dimension + 8, 1 + 0.3 / dimension),
+        (1 + math.sqrt(2 * dimension), 1.3 + 6 / dimension),
+    )
+    # A typical draw, with s equal to the dimension, is widened by the given factor.
+    return tuple((nu, widen * dimension / math.expm1(dimension / nu)) for nu, widen in shapes)
+
+
+def stretch(z: Array, wide: Array) -> tuple[Array, Array]:
+    """Draws and their squared radii, from normal ones shaped (dimension, count)."""
+    (core_nu, core_scale), (wide_nu, wide_scale) = _shells(len(z))
+    s = jnp.maximum(column_sums(z**2), 1e-20)
+    growth = jnp.expm1(s * jnp.where(wide, 1 / wide_nu, 1 / core_nu))
+    radius_squared = stored(jnp.where(wide, wide_scale, core_scale) * growth)
+    return stored(z * stored(jnp.sqrt(radius_squared / s))), radius_squared
+
+
+def log_density(radius_squared: Array, dimension: int) -> Array:
+    """Of the core and the shell together."""
+    xp = namespace(radius_squared)
+    log, log1p, keep = (
+        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, stored)
+    )
+    radius_squared = xp.maximum(radius_squared, 1e-20)
+    shells = []
+    for share, (nu, scale) in zip(
+        (1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE), _shells(dimension), strict=True
+    ):
+        s = keep(nu * log1p(radius_squared * (1 / scale)))
+        constant = math.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
+        shells.append(constant - s * (0.5 + 1 / nu) + (dimension / 2 - 1) * log(s / radius_squared))
+    return np.logaddexp(*shells) if xp is np else special.log_add(*map(stored, shells))
