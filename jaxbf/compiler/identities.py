@@ -53,6 +53,10 @@ def square(x: Value) -> Value:
     return pointwise("square", lambda array: array * array, x)
 
 
+def _square_root(x: Value) -> Value:
+    return pointwise("sqrt", lax.sqrt, x)
+
+
 def absolute(x: Value) -> Value:
     if is_op(x, "where") and is_op(x.inputs[1], "neg") and x.inputs[1].inputs[0] is x.inputs[2]:
         return absolute(x.inputs[2])
@@ -112,8 +116,12 @@ def log1p(x: Value) -> Value:
 
 def power(base: Value, exponent: Value) -> Value:
     """base ** exponent through exp and log, which vectorise, with IEEE's special cases."""
-    if not is_float(exponent.dtype) or any(is_number(exponent, n) for n in (-1, 0.5, 1, 2)):
+    if not is_float(exponent.dtype):
         return pointwise("pow", lax.pow, base, exponent, dtype=base.dtype)
+    simple = {1: lambda x: x, 2: square, -1: partial(div, number(1, base)), 0.5: _square_root}
+    for value, function in simple.items():
+        if is_number(exponent, value):
+            return function(base)
 
     def finish(x: Value, y: Value, magnitude: Value) -> Value:
         half = y / 2

@@ -49,5 +49,9 @@ class Program:
             self.function, static_argnames=self.static_argnames, compiler_options=options
         )
 
+    def lower(self, *args: Any) -> None:
+        """Do the part of compiling that runs in Python, and so cannot share the cores."""
+        self._compiled.lower(*args)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return (self._nested if tracing() else self._compiled)(*args, **kwargs)

@@ -82,6 +82,8 @@ class SharedProgram:
             entries = [i - count for i in places if i >= count]
             preparation = _Preparation(program, used, entries, (program, *map(contents, used)))
         program = _compiled(rest, self._brief)
+        prepared = [each.aval for each in first.outputs]
+        program.lower(*prepared, *constants, *jax.tree.leaves((data, arguments)))
         return _Traced(preparation, constants, program, jax.tree.structure(outputs))
 
 

@@ -178,7 +178,13 @@ class _Plan(NamedTuple):
     def climb(self, run: Callable, target: Target, *arguments: Any) -> Summit:
         abreast = not on_cpu() or self.effort == GLANCE or _step_cost(target) < 3e3
         settings = {"steps": self.effort.steps, "abreast": abreast, "parts": self.parts}
-        return run(climbing.climbs, *arguments, brief=_step_cost(target) < 3e4, **settings)
+        if abreast or tracing() or _step_cost(target) < 1e5:
+            return run(climbing.climbs, *arguments, brief=_step_cost(target) < 3e4, **settings)
+
+        def alone(index: int) -> Summit:
+            return run(climbing.climbs, *select(arguments[:2], [index]), *arguments[2:], **settings)
+
+        return concatenate(list(map_tasks(alone, range(len(arguments[0])))))
 
     def search(self, run: Callable, target: Target, frame: Frame) -> Scouting:
         """Rounds alternate. One climbs from the densest points, from random ones, and up the

@@ -44,11 +44,13 @@ def log_density(radius_squared: Array, dimension: int) -> Array:
         (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, stored)
     )
     radius_squared = xp.maximum(radius_squared, 1e-20)
-    shells = []
-    for share, (nu, scale) in zip(
-        (1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE), _shells(dimension), strict=True
-    ):
-        s = keep(nu * log1p(radius_squared * (1 / scale)))
-        constant = math.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
-        shells.append(constant - s * (0.5 + 1 / nu) + (dimension / 2 - 1) * log(s / radius_squared))
-    return np.logaddexp(*shells) if xp is np else special.log_add(*map(stored, shells))
+    # Both at once, on a leading axis, which halves the kernels to compile.
+    nu, scale = np.reshape(np.transpose(_shells(dimension)), (2, 2, *[1] * radius_squared.ndim))
+    share = np.reshape([1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE], nu.shape)
+    constant = np.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
+    nu, rate, constant = (each.astype(radius_squared.dtype) for each in (nu, 1 / scale, constant))
+    s = keep(nu * log1p(radius_squared * rate))
+    shells = constant - s * (0.5 + 1 / nu)
+    if dimension != 2:
+        shells += (dimension / 2 - 1) * log(s / radius_squared)
+    return np.logaddexp(*shells) if xp is np else special.log_add(*stored(shells))
