@@ -6,7 +6,7 @@ compile it anew. What the functions trace to is the same, and tracing is the sma
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -85,6 +85,11 @@ class SharedProgram:
         prepared = [each.aval for each in first.outputs]
         program.lower(*prepared, *constants, *jax.tree.leaves((data, arguments)))
         return _Traced(preparation, constants, program, jax.tree.structure(outputs))
+
+
+def shared(function: Callable) -> Callable:
+    """A `SharedProgram` for a function that is given no data to keep."""
+    return partial(SharedProgram(lambda _, *arguments: function(*arguments)), {}, ())
 
 
 def _shape_and_type(leaf: Any) -> Any:

@@ -17,7 +17,7 @@ from jaxbf.methods.proposal import Proposal
 from jaxbf.methods.scout import Peak, check_dimension, climb_from, scout_batch
 from jaxbf.methods.smc import require_host
 from jaxbf.methods.tempering import convert
-from jaxbf.methods.thorough import Thorough
+from jaxbf.methods.thorough import MOST_TEMPERED, Thorough
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
@@ -28,6 +28,7 @@ from jaxbf.results.status import Finding
 
 LEAST_EFFICIENCY = 0.1
 """Below this share of effective draws, one Gaussian is not a fair picture of the posterior."""
+LEAST_WIDE_EFFICIENCY = 0.005
 FAIR_EFFICIENCY = 0.3
 """Below this, in more than a few dimensions, it is worth flaring, and may hide a funnel."""
 THOROUGH_BUDGET = 300_000
@@ -158,6 +159,9 @@ def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
     def flared(job: Job, peak: Peak, spent: Array) -> Estimate:
         proposal, reaches, cost = flared_proposal(job, peak.mode, peak.frame)
         second = replace(finish, least_efficiency=LEAST_EFFICIENCY, retry_below=2**16)
+        if target.dimension > MOST_TEMPERED:
+            # Many small misfits add up to log-normal weights, which no mixture would improve on.
+            second = replace(finish, least_efficiency=LEAST_WIDE_EFFICIENCY, retry_below=2**20)
         doubt = np.where(reaches, Finding.NONE, Finding.HEAVY_TAILS)
         return second(job.reseeded(9), proposal, spent + cost, 2 * pilot, doubt=doubt)
 

@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     log_prior: Array
     log_likelihood: Array
     log_weight: Array
-    """Of the first few points, as draws from the prior; -inf for those that were stretched."""
+    """Of the first few points, as draws from the prior; -inf for the centre and those stretched."""
     spread: Array
     """A cautious scale for each coordinate."""
 
@@ -67,7 +67,8 @@ def survey(
     x = stored(x + pull * (towards[:, None] - x))
     densities = Vectorised(lambda x: parts(target, x, data, frame), target.origin)
     log_prior, log_likelihood = in_blocks(densities, x, target.cost.width)
-    log_weight = (log_weight + np.where(stretch == 1, math.log(8 / 5), -np.inf))[:MOST_WEIGHED]
+    drawn = ((stretch == 1) & (np.arange(count) > 0))[:MOST_WEIGHED]
+    log_weight = log_weight[:MOST_WEIGHED] + np.where(drawn, -math.log(drawn.mean()), -np.inf)
     return Survey(x, log_prior, log_likelihood, log_weight, jnp.minimum(spread[:, 0], 2))
 
 

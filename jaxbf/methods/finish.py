@@ -62,7 +62,7 @@ class Finish:
         sound = estimate.finding == Finding.NONE
         short = sound & ((error > self.tolerance * (1 if sized else MARGIN)) | (scarcity > 1))
         retry = sampling_trouble(estimate.finding) & (draws < self.retry_below)
-        retry &= useful > max(HOPELESS_EFFICIENCY, self.least_efficiency / 2) * draws
+        retry &= useful > (self.least_efficiency / 2 or HOPELESS_EFFICIENCY) * draws
         retry &= doubt == Finding.NONE
         growth = np.where(short, growth, MOST_GROWTH)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, MOST_GROWTH)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxbf.comparison.factors import distinct_names
 from jaxbf.execution.batches import map_batch
-from jaxbf.execution.programs import Program
+from jaxbf.execution.sharing import shared
 from jaxbf.methods.evidence import Checked, prepare
 from jaxbf.methods.grid import Grid
 from jaxbf.methods.job import chunk_for
@@ -127,7 +127,7 @@ class ByFunction:
         self.names: Sequence[str] = distinct_names(result.names)
         self.looks = math.prod(result.status.shape)
         self.elements, self.chunk = 50 * self.looks, source.chunk(total, 8 * self.looks)
-        self._program, self._labels = Program(run), source.labels
+        self._program, self._labels = shared(run), source.labels
 
     def __call__(self, replications: np.ndarray) -> Findings:
         result, scalars = map_batch(self._program, replications.astype(np.uint32), self.chunk)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.execution.batches import chunk_size, map_batch
-from jaxbf.execution.programs import Program, on_cpu
+from jaxbf.execution.programs import on_cpu
+from jaxbf.execution.sharing import shared
 from jaxbf.model.data import Data
 from jaxbf.model.keys import as_key
 from jaxbf.numerics.arrays import Array
@@ -41,7 +42,7 @@ class Source:
                 "conditions. For a random sample size, return the largest and a mask."
             ) from error
         self.elements = sum(leaf.size for leaf in jax.tree.leaves(self.layout))
-        self._many = Program(jax.vmap(self.data_set))
+        self._many = shared(jax.vmap(self.data_set))
 
     def _numbers(self, returned: Any) -> Any:
         """Text is set aside, since it cannot pass through a trace and cannot be random."""
