@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxbf.comparison.factors import comparison, require_several
+from jaxbf.methods.densities import BLOCK, log_posterior
 from jaxbf.methods.evidence import Batch, exact_estimate, prepare
 from jaxbf.methods.job import Job
-from jaxbf.methods.method import Method, whole_number
-from jaxbf.methods.smc import require_host
+from jaxbf.methods.method import Method, require_host, whole_number
 from jaxbf.methods.stand_in import StandIn
-from jaxbf.methods.tempering import BLOCK, log_posterior
 from jaxbf.model.model import Model
 from jaxbf.numerics.arrays import Array
 from jaxbf.results.comparison import Comparison

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxbf.comparison.factors import ratio
 from jaxbf.execution.programs import tracing
-from jaxbf.methods import moves
 from jaxbf.methods.auto import Auto
+from jaxbf.methods.densities import prior_draws
 from jaxbf.methods.evidence import Batch, Checked, prepare
 from jaxbf.methods.laplace import Laplace
 from jaxbf.methods.method import Method
@@ -126,5 +126,5 @@ def _mean_at(
 
 
 def _mean_under_prior(target: Target, data: Arrays, seed: Array, tested: tuple[str, ...]) -> Array:
-    drawn = moves.prior_draws(target, data, seed, 4 * DRAWS)
+    drawn = prior_draws(target, data, seed, 4 * DRAWS)
     return _mean_at(target, data, seed, *drawn, tested=tested)

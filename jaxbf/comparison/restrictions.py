@@ -14,9 +14,8 @@ from jaxbf.methods.bridge import Bridge
 from jaxbf.methods.evidence import Batch, Checked, prepare
 from jaxbf.methods.job import Job
 from jaxbf.methods.laplace import Laplace
-from jaxbf.methods.method import Method
+from jaxbf.methods.method import Method, require_host
 from jaxbf.methods.monte_carlo import MonteCarlo
-from jaxbf.methods.smc import require_host
 from jaxbf.model.data import Data
 from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.model import Arrays, Model

@@ -118,7 +118,12 @@ def power(base: Value, exponent: Value) -> Value:
     """base ** exponent through exp and log, which vectorise, with IEEE's special cases."""
     if not is_float(exponent.dtype):
         return pointwise("pow", lax.pow, base, exponent, dtype=base.dtype)
-    simple = {1: lambda x: x, 2: square, -1: partial(div, number(1, base)), 0.5: _square_root}
+    simple: dict[float, Callable] = {
+        1: lambda x: x,
+        2: square,
+        -1: partial(div, number(1, base)),
+        0.5: _square_root,
+    }
     for value, function in simple.items():
         if is_number(exponent, value):
             return function(base)

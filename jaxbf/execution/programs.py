@@ -43,7 +43,7 @@ class Program:
         self._nested = jax.jit(function, static_argnames=static_argnames)
 
     @cached_property
-    def _compiled(self) -> Callable:
+    def _compiled(self) -> Any:
         options = self._options if on_cpu() else None
         return jax.jit(
             self.function, static_argnames=self.static_argnames, compiler_options=options

@@ -3,21 +3,19 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxbf.execution.workers import in_background, map_tasks
+from jaxbf.execution.workers import map_tasks
+from jaxbf.methods.densities import convert
 from jaxbf.methods.finish import Finish, sampling_trouble
-from jaxbf.methods.flaring import can_flare, flared_proposal
 from jaxbf.methods.job import Job, concatenate, select, update
-from jaxbf.methods.method import Estimate, Method, most_points, whole_number
+from jaxbf.methods.method import Estimate, Method, most_points, require_host, whole_number
 from jaxbf.methods.modes import laplace_log_mass
-from jaxbf.methods.proposal import Proposal
+from jaxbf.methods.quick import LEAST_TO_GO_ON, compile_ahead, quick_estimate
 from jaxbf.methods.scout import Peak, check_dimension, climb_from, scout_batch
-from jaxbf.methods.smc import require_host
-from jaxbf.methods.tempering import convert
-from jaxbf.methods.thorough import MOST_TEMPERED, Thorough
+from jaxbf.methods.thorough import Thorough
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
@@ -25,14 +23,6 @@ from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, log_sum_exp
 from jaxbf.numerics.linear import inverse
 from jaxbf.results.status import Finding
-
-LEAST_EFFICIENCY = 0.1
-"""Below this share of effective draws, one Gaussian is not a fair picture of the posterior."""
-LEAST_WIDE_EFFICIENCY = 0.005
-FAIR_EFFICIENCY = 0.3
-"""Below this, in more than a few dimensions, it is worth flaring, and may hide a funnel."""
-THOROUGH_BUDGET = 300_000
-DEAR_DRAW = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +68,7 @@ class Auto(Method):
         negligible = min(self.tolerance, 0.01) / 100
         starts = self._starts(job)
         if job.chunk == 1 and job.target.first_use():
-            _compile_ahead(job)
+            compile_ahead(job)
         peak = scout_batch(job, negligible)
         if starts is not None:
             peak = concatenate(
@@ -88,8 +78,8 @@ class Auto(Method):
                 ]
             )
         finish = Finish(self.tolerance, self.max_evaluations, draws)
-        estimate = _quick(job, peak, peak.doubt(negligible), finish)
-        affordable = self.max_evaluations - estimate.n_evaluations > THOROUGH_BUDGET
+        estimate = quick_estimate(job, peak, peak.doubt(negligible), finish)
+        affordable = self.max_evaluations - estimate.n_evaluations > LEAST_TO_GO_ON
         troubled = sampling_trouble(estimate.finding) | np.isin(estimate.finding, _DOUBTS)
         # Unless the thorough rung does better, this is why the quick rung's answer is all there is.
         stuck = troubled & (estimate.finding != Finding.NO_SUPPORT)
@@ -122,18 +112,6 @@ class Auto(Method):
 _DOUBTS = [Finding.NO_MODE, Finding.SEVERAL_MODES]
 
 
-def _compile_ahead(job: Job) -> None:
-    """Compile the later stages beside the survey, by running them on nothing."""
-    target = job.target
-    nowhere = np.full((1, target.dimension), np.nan)
-    bases = np.eye(target.dimension)[None, None]
-    proposal = Proposal(target.no_frame(1), np.ones((1, 1)), nowhere[None], bases, np.zeros((1, 1)))
-    in_background(
-        lambda: proposal.average(job).tally(0, 0),
-        lambda: climb_from(job.singly()[0], target.no_frame(), nowhere),
-    )
-
-
 def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
     """Count against one data set's peak the mass of any other modes above the starts."""
     found = climb_from(job, peak.frame, convert(job, starts, job.target.no_frame(), peak.frame))
@@ -144,37 +122,6 @@ def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
         )
     spent = peak.evaluations + found.evaluations.sum()
     return select(peak._replace(rival_share=peak.rival_share + share, evaluations=spent), None)
-
-
-def _quick(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
-    """Sample at the mode. If that is the only peak but the fit is poor, flare the proposal."""
-    target, pilot = job.target, _pilot_draws(job)
-    flares = can_flare(target)
-    # Where draws are dear, a better proposal costs less than more of them.
-    dear = flares and target.cost.work + target.dimension**2 > DEAR_DRAW
-    least = FAIR_EFFICIENCY if dear or (flares and target.dimension > 4) else LEAST_EFFICIENCY
-    first = replace(finish, least_efficiency=least, retry_below=0 if dear else 2**15)
-    estimate = first(job, Proposal.at(peak.mode, peak.frame), peak.evaluations, pilot, doubt=doubt)
-
-    def flared(job: Job, peak: Peak, spent: Array) -> Estimate:
-        proposal, reaches, cost = flared_proposal(job, peak.mode, peak.frame)
-        second = replace(finish, least_efficiency=LEAST_EFFICIENCY, retry_below=2**16)
-        if target.dimension > MOST_TEMPERED:
-            # Many small misfits add up to log-normal weights, which no mixture would improve on.
-            second = replace(finish, least_efficiency=LEAST_WIDE_EFFICIENCY, retry_below=2**20)
-        doubt = np.where(reaches, Finding.NONE, Finding.HEAVY_TAILS)
-        return second(job.reseeded(9), proposal, spent + cost, 2 * pilot, doubt=doubt)
-
-    poor = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS]) & flares
-    poor &= finish.budget - estimate.n_evaluations > THOROUGH_BUDGET
-    return job.run_where(poor, estimate, flared, peak, estimate.n_evaluations)
-
-
-def _pilot_draws(job: Job) -> int:
-    """In a batch, what usually suffices. Alone, a generous run costs little more than a call."""
-    if job.chunk > 1:
-        return 2 ** int(np.clip(8 + job.target.dimension.bit_length(), 10, 13))
-    return 2 ** int(np.clip(np.log2(2e7 / job.target.cost.work), 12, 14))
 
 
 def _points(target: Target, start: Arrays) -> list[Arrays]:

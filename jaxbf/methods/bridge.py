@@ -8,16 +8,14 @@ import numpy as np
 
 from jaxbf.execution.workers import map_tasks
 from jaxbf.methods.auto import Auto
-from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
+from jaxbf.methods.averaging import MOST_ROUNDING, rounding_error
+from jaxbf.methods.densities import BLOCK, convert, judge_nans, log_densities, log_posterior
 from jaxbf.methods.draw_checks import CHECKED_DRAWS, Mixing, discrepancy, unvisited_share
-from jaxbf.methods.job import Job, concatenate, run_one, select
-from jaxbf.methods.method import Estimate, Method, whole_number
+from jaxbf.methods.job import Job, concatenate, select
+from jaxbf.methods.method import Estimate, Method, require_host, whole_number
 from jaxbf.methods.scout import check_dimension
-from jaxbf.methods.smc import require_host
 from jaxbf.methods.stand_in import StandIn
-from jaxbf.methods.tempering import BLOCK, convert, log_densities, log_posterior
 from jaxbf.model.model import Arrays
-from jaxbf.model.target import Target
 from jaxbf.numerics import bridging, chains
 from jaxbf.numerics.arrays import Array
 from jaxbf.results.status import Finding, Status, first_finding, status_of
@@ -198,12 +196,6 @@ def _choose(job: Job, x: Array, draws: int) -> Array | None:
 
 
 def _probe(fitted: StandIn, best: Array, broken: Array) -> tuple[bool, Arrays]:
-    job, target = fitted.job, fitted.job.target
-    if not len(broken):
-        return False, {name: np.full(value.shape, np.nan) for name, value in target.values.items()}
-    x = np.vstack([best, np.resize(broken, (8, target.dimension))])
-    return run_one(job, _probe_nans, convert(job, x, fitted.frame, target.no_frame()))
-
-
-def _probe_nans(target: Target, data: Arrays, _seed: Array, x: Array) -> tuple[Array, Arrays]:
-    return probe_nans(target, data, x[0], x[1:])
+    job, x = fitted.job, np.vstack([best, broken])
+    x = convert(job, x, fitted.frame, job.target.no_frame()) if len(broken) else x
+    return judge_nans(job, x[0], x[1:])

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbf.execution.workers import map_tasks
+from jaxbf.methods.densities import BLOCK, convert, log_posterior
 from jaxbf.methods.job import Job, concatenate, select
 from jaxbf.methods.modes import laplace_log_mass, rank
 from jaxbf.methods.scout import climb_from, scout, scouting_cost
-from jaxbf.methods.tempering import BLOCK, convert, log_posterior
 from jaxbf.methods.valleys import DenseSurvey, count_near
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbf.methods.densities import log_posterior
 from jaxbf.methods.job import select
 from jaxbf.methods.stand_in import StandIn
-from jaxbf.methods.tempering import log_posterior
 from jaxbf.numerics import chains
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.mixture import Mixture

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbf.execution.batches import map_batch
 from jaxbf.methods.job import Job, run_one, select
-from jaxbf.methods.smc import require_host
+from jaxbf.methods.method import require_host
 from jaxbf.model.model import Arrays
 from jaxbf.model.samples import locate_draw, read_samples
 from jaxbf.model.target import Target

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbf.execution.programs import tracing
 from jaxbf.methods.job import Job
 from jaxbf.numerics.arrays import Array, in_64_bit_mode
 
@@ -34,6 +35,15 @@ class Method(ABC):
 
         The model has at least one coordinate.
         """
+
+
+def require_host(name: str) -> None:
+    """Refuse to run a method that decides as it goes inside a JAX transformation."""
+    if tracing():
+        raise TypeError(
+            f"{name} adapts as it runs, so it cannot work inside jax.jit or jax.vmap. Use batch= "
+            "for many data sets, or method=Importance(), Laplace(), Grid() or MonteCarlo()."
+        )
 
 
 def whole_number(name: str, value: Any, least: int, most: float = np.inf) -> int:

@@ -7,12 +7,10 @@ leaves its own target exactly invariant.
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.compiler import Vectorised
 from jaxbf.model.charts import Frame
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
@@ -33,25 +31,6 @@ class Moved(NamedTuple):
     log_likelihood: Array | None = None
     broken: Array | None = None
     """For each particle, a proposal at which the density was NaN; else NaN."""
-
-
-def prior_draws(target: Target, data: Arrays, seed: Array, count: int) -> tuple[Array, Array]:
-    """Independent draws with no frame, and their log weights."""
-    u = Random(seed, target.uniforms, count).block(0, target.origin.dtype)
-    x, log_weight = Vectorised(lambda u: target.draw(u, data)[::2], target.unit_point)(stored(u))
-    return x.T, log_weight
-
-
-def densities(
-    target: Target, data: Arrays, _seed: Array, x: Array, frame: Frame, towards: Array, pull: Array
-) -> Array:
-    """The log prior and log likelihood of each particle, moved a share of the way to one point."""
-    moved = jnp.where(pull > 0, x + pull * (towards - x), x)
-    return jnp.stack(in_blocks(target.vectorised(data, frame), moved.T, target.cost.width))
-
-
-def convert(target: Target, data: Arrays, _seed: Array, x: Array, old: Frame, new: Frame) -> Array:
-    return jax.vmap(lambda x: target.convert(x, data, old, new))(x)
 
 
 def _tempered(log_prior: Array, log_likelihood: Array, beta: Array) -> Array:

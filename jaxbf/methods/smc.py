@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxbf.execution.programs import tracing
-from jaxbf.methods.averaging import MOST_ROUNDING, probe_nans, rounding_error
+from jaxbf.methods.averaging import MOST_ROUNDING, rounding_error
 from jaxbf.methods.census import Census, take_census
-from jaxbf.methods.job import Job, concatenate, run_one, select
-from jaxbf.methods.method import Estimate, Method, whole_number
+from jaxbf.methods.densities import convert, judge_nans
+from jaxbf.methods.job import Job, concatenate, select
+from jaxbf.methods.method import Estimate, Method, require_host, whole_number
 from jaxbf.methods.scout import check_dimension, scout
-from jaxbf.methods.tempering import Population, convert, systematic
+from jaxbf.methods.tempering import Population, systematic
 from jaxbf.model.charts import Frame
-from jaxbf.model.model import Arrays
-from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+from jaxbf.numerics.arrays import log_sum_exp, shares
 from jaxbf.results.status import Finding, first_finding
 
 ISLANDS = 16
@@ -56,15 +54,6 @@ class SMC(Method):
         return estimate._replace(n_evaluations=estimate.n_evaluations + census.evaluations)
 
 
-def require_host(name: str) -> None:
-    """Refuse to run a method that decides as it goes inside a JAX transformation."""
-    if tracing():
-        raise TypeError(
-            f"{name} adapts as it runs, so it cannot work inside jax.jit or jax.vmap. Use batch= "
-            "for many data sets, or method=Importance(), Laplace(), Grid() or MonteCarlo()."
-        )
-
-
 def temper_islands(
     job: Job, frame: Frame, census: Census, particles: int, draws: int, budget: float = np.inf
 ) -> Estimate:
@@ -88,10 +77,8 @@ def temper_islands(
             if draws or population.broken
             else x
         )
-    harmful, nan_at = False, {k: np.full(v.shape, np.nan) for k, v in target.values.items()}
-    if population.broken:
-        broken = np.resize(population.broken, (8, target.dimension))
-        harmful, nan_at = run_one(job, _probe, x[0] if finished else broken[0], broken)
+    best = population.broken[0] if population.broken and not finished else x[0]
+    harmful, nan_at = judge_nans(job, best, population.broken)
     finding = first_finding(
         (harmful, Finding.NAN_LIKELIHOOD),
         (log_evidence == -np.inf, Finding.NO_SUPPORT),
@@ -107,7 +94,3 @@ def temper_islands(
     }
     spent = np.array([population.evaluations])
     return Estimate(log_evidence, error, finding, spent, diagnostics, x[None] if draws else None)
-
-
-def _probe(target: Target, data: Arrays, _seed: Array, best: Array, broken: Array) -> tuple:
-    return probe_nans(target, data, best, broken)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.execution.programs import Program
+from jaxbf.methods.densities import BLOCK, convert, log_posterior
 from jaxbf.methods.job import Job, select
 from jaxbf.methods.proposal import Proposal, log_density_at, transform
 from jaxbf.methods.scout import Scouting, scout
-from jaxbf.methods.tempering import BLOCK, convert, log_posterior
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, stored
 from jaxbf.numerics.linear import column_sums, matmul

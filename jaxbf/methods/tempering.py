@@ -7,49 +7,18 @@ import numpy as np
 
 from jaxbf.execution.workers import map_tasks
 from jaxbf.methods import moves
+from jaxbf.methods.densities import BLOCK, convert, log_densities, prior_draws
 from jaxbf.methods.job import Job, run_one
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp, shares
 
 KEPT_SHARE = 0.6
 """The effective share of the particles that survives each rise in temperature."""
-BLOCK = 4096
 MOST_PRIOR_DRAWS = 2**21
 MOST_TEMPERATURES = 1000
 MOST_SETTLING_MOVES = 30
 FEWEST_FOR_GRADIENTS = 6
 DECORRELATED = 0.3
-
-
-def log_densities(
-    job: Job, x: Array, frame: Frame, towards: Array = 0.0, pull: float = 0.0
-) -> Array:
-    """The log prior and log likelihood at any number of points, or part of the way to another."""
-    towards = np.broadcast_to(towards, x.shape[-1])
-
-    def block(start: int) -> Array:
-        part = x[start : start + BLOCK]
-        part = part if len(part) == BLOCK else np.resize(part, (BLOCK, x.shape[-1]))
-        return run_one(job, moves.densities, part, frame, towards, pull)
-
-    return np.hstack([np.empty((2, 0)), *map_tasks(block, range(0, len(x), BLOCK))])[:, : len(x)]
-
-
-def log_posterior(job: Job, x: Array, frame: Frame, *moved: Any) -> Array:
-    """Their sum, with -inf for NaN."""
-    with np.errstate(invalid="ignore"):
-        values = np.add(*log_densities(job, x, frame, *moved))
-    return np.where(values < np.inf, values, -np.inf)
-
-
-def convert(job: Job, x: Array, old: Frame, new: Frame) -> Array:
-    """The same points, of any leading shape, in another frame."""
-    if not job.target.children:
-        return x
-    flat = x.reshape(-1, x.shape[-1])
-    padded = np.resize(flat, (-(-len(flat) // 1024), 1024, x.shape[-1]))
-    parts = [run_one(job, moves.convert, block, old, new) for block in padded]
-    return np.concatenate(parts)[: len(flat)].reshape(x.shape)
 
 
 def systematic(generator: np.random.Generator, weights: Array, count: int) -> Array:
@@ -136,7 +105,7 @@ class Population:
         wanted, parts, possible, drawn = self.islands * self.size, [], 0, 0
         most = min(MOST_PRIOR_DRAWS, budget / 2)
         while not drawn or ((drawn < 4 * wanted or possible < wanted) and drawn < most):
-            x, log_weights = run_one(self._fresh_job(), moves.prior_draws, count=BLOCK)
+            x, log_weights = run_one(self._fresh_job(), prior_draws)
             log_prior, log_likelihood = log_densities(self.job, x, self.frame)
             self._note_broken(x[~(log_likelihood < np.inf) & np.isfinite(log_weights)])
             usable = np.isfinite(log_prior + log_weights) & np.isfinite(log_likelihood)

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxbf.methods.census import Census, take_census
+from jaxbf.methods.densities import BLOCK, log_posterior
 from jaxbf.methods.finish import Finish, sampling_trouble
 from jaxbf.methods.job import Job
 from jaxbf.methods.method import Estimate
 from jaxbf.methods.proposal import Proposal, log_density_at
 from jaxbf.methods.smc import MOST_PARTICLES, temper_islands
-from jaxbf.methods.tempering import BLOCK, Population, effective_size, log_posterior, systematic
+from jaxbf.methods.tempering import Population, effective_size, systematic
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array, log_sum_exp, shares
 from jaxbf.numerics.mixture import Mixture

@@ -7,10 +7,9 @@ A narrow mode may hold none of the highest points. But a valley parts its own fr
 import numpy as np
 
 from jaxbf.execution.workers import map_tasks
-from jaxbf.methods import moves
+from jaxbf.methods.densities import BLOCK, convert, log_posterior, prior_draws
 from jaxbf.methods.job import Job, concatenate, run_one, select
 from jaxbf.methods.scout import Effort
-from jaxbf.methods.tempering import BLOCK, convert, log_posterior
 from jaxbf.model.charts import Frame
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.mixture import Mixture
@@ -39,7 +38,7 @@ class DenseSurvey:
         blocks = int(np.clip(affordable / BLOCK, 1, 64))
 
         def block(number: int) -> tuple[Array, Array]:
-            unframed, _ = run_one(job.reseeded(number), moves.prior_draws, count=BLOCK)
+            unframed, _ = run_one(job.reseeded(number), prior_draws)
             x = convert(job, unframed, target.no_frame(), frame)
             return x, log_posterior(job, x, frame)
 

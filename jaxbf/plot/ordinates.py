@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.comparison.ordinates import conditional_log_prior, density_ratio, prepare_nested
-from jaxbf.methods import moves
+from jaxbf.methods.densities import prior_draws
 from jaxbf.methods.job import run_one
 from jaxbf.methods.method import Method
 from jaxbf.methods.posterior import draw_posterior
@@ -86,5 +86,5 @@ def _prior_curve(target: Target, data: Arrays, seed: Array, values: Array, name:
             values
         )
 
-    x, log_weights = moves.prior_draws(target, data, seed, PRIOR_DRAWS)
+    x, log_weights = prior_draws(target, data, seed, PRIOR_DRAWS)
     return jax.nn.softmax(log_weights) @ jnp.exp(jax.vmap(given)(x))

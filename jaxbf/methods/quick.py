@@ -1,0 +1,70 @@
+"""`Auto`'s quick rung: importance sampling around a single peak."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxbf.execution.workers import in_background
+from jaxbf.methods.finish import Finish
+from jaxbf.methods.flaring import can_flare, flared_proposal
+from jaxbf.methods.job import Job
+from jaxbf.methods.method import Estimate
+from jaxbf.methods.proposal import Proposal
+from jaxbf.methods.scout import Peak, climb_from
+from jaxbf.methods.thorough import MOST_TEMPERED
+from jaxbf.numerics.arrays import Array
+from jaxbf.results.status import Finding
+
+LEAST_EFFICIENCY = 0.1
+"""Below this share of effective draws, one Gaussian is not a fair picture of the posterior."""
+LEAST_WIDE_EFFICIENCY = 0.005
+"""The same for a flared proposal in more dimensions than tempering serves."""
+FAIR_EFFICIENCY = 0.3
+"""Below this, in more than a few dimensions, it is worth flaring, and may hide a funnel."""
+LEAST_TO_GO_ON = 300_000
+"""The evaluations that must be left, to try anything more than the first proposal."""
+DEAR_DRAW = 20_000
+"""In operations."""
+
+
+def quick_estimate(job: Job, peak: Peak, doubt: Array, finish: Finish) -> Estimate:
+    """Sample at the mode. If that is the only peak but the fit is poor, flare the proposal."""
+    target, pilot = job.target, _pilot_draws(job)
+    flares = can_flare(target)
+    # Where draws are dear, a better proposal costs less than more of them.
+    dear = flares and target.cost.work + target.dimension**2 > DEAR_DRAW
+    least = FAIR_EFFICIENCY if dear or (flares and target.dimension > 4) else LEAST_EFFICIENCY
+    first = replace(finish, least_efficiency=least, retry_below=0 if dear else 2**15)
+    estimate = first(job, Proposal.at(peak.mode, peak.frame), peak.evaluations, pilot, doubt=doubt)
+
+    def flared(job: Job, peak: Peak, spent: Array) -> Estimate:
+        proposal, reaches, cost = flared_proposal(job, peak.mode, peak.frame)
+        second = replace(finish, least_efficiency=LEAST_EFFICIENCY, retry_below=2**16)
+        if target.dimension > MOST_TEMPERED:
+            # Many small misfits add up to log-normal weights, which no mixture would improve on.
+            second = replace(finish, least_efficiency=LEAST_WIDE_EFFICIENCY, retry_below=2**20)
+        doubt = np.where(reaches, Finding.NONE, Finding.HEAVY_TAILS)
+        return second(job.reseeded(9), proposal, spent + cost, 2 * pilot, doubt=doubt)
+
+    poor = np.isin(estimate.finding, [Finding.HEAVY_TAILS, Finding.FEW_DRAWS]) & flares
+    poor &= finish.budget - estimate.n_evaluations > LEAST_TO_GO_ON
+    return job.run_where(poor, estimate, flared, peak, estimate.n_evaluations)
+
+
+def _pilot_draws(job: Job) -> int:
+    """In a batch, what usually suffices. Alone, a generous run costs little more than a call."""
+    if job.chunk > 1:
+        return 2 ** int(np.clip(8 + job.target.dimension.bit_length(), 10, 13))
+    return 2 ** int(np.clip(np.log2(2e7 / job.target.cost.work), 12, 14))
+
+
+def compile_ahead(job: Job) -> None:
+    """Compile the later stages beside the survey, by running them on nothing."""
+    target = job.target
+    nowhere = np.full((1, target.dimension), np.nan)
+    bases = np.eye(target.dimension)[None, None]
+    proposal = Proposal(target.no_frame(1), np.ones((1, 1)), nowhere[None], bases, np.zeros((1, 1)))
+    in_background(
+        lambda: proposal.average(job).tally(0, 0),
+        lambda: climb_from(job.singly()[0], target.no_frame(), nowhere),
+    )
