@@ -210,6 +210,9 @@ class _Plan(NamedTuple):
             if not follows_up:
                 first, first_density = points, density
                 starts = first.x.T[_choose_starts(climbs, density, first.log_likelihood, 0)]
+                if index < 0:
+                    # A frame needs only the main peak, and a climb from NaN ends at once.
+                    starts = xp.where(np.arange(climbs)[:, None] < climbs // 2, starts, np.nan)
                 ends = self.climb(
                     run, target, starts, np.where(weak, WEAK_PRIOR, 1.0), first.spread, frame
                 )

@@ -33,8 +33,12 @@ def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any
     block = math.gcd(count, min(max(8, 2 ** (2**20 // width).bit_length() // 2), 1024))
     if block == count:
         return function(lanes)
-    blocks = jnp.moveaxis(lanes.reshape(len(lanes), -1, block), 1, 0)
-    return jax.tree.map(jnp.ravel, jax.lax.map(function, blocks))
+
+    def one(start: Array) -> Any:
+        # Fused with the slicing, the function's kernels would not vectorise.
+        return function(stored(jax.lax.dynamic_slice_in_dim(lanes, start, block, 1)))
+
+    return jax.tree.map(jnp.ravel, jax.lax.map(one, jnp.arange(0, count, block)))
 
 
 def inverse(matrices: Array) -> Array:
