@@ -13,6 +13,8 @@ import jaxbf
 from jaxbf import SMC, Grid, Importance, Laplace, Model, MonteCarlo, Status, UnreliableWarning
 from jaxbf.examples.forgetting import DATA, exponential
 from jaxbf.methods import averaging
+from jaxbf.methods.census import take_census
+from jaxbf.methods.evidence import check_inputs
 from tests.checks import assert_right
 from tests.problems import PROBLEMS
 
@@ -131,3 +133,12 @@ def test_convergence_passes_through_each_shorter_runs_answer():
         alone = jaxbf.bayes_factor(NORMAL, null, {"y": ROWS}, method=MonteCarlo(count), batch="y")
         np.testing.assert_allclose(running.log_bf[:, column], alone.log_bf, atol=1e-10)
         np.testing.assert_allclose(running.standard_error[:, column], alone.standard_error, 1e-4)
+
+
+@pytest.mark.parametrize(("too_low_by", "noticed"), [(0.0, False), (0.5, True)])
+def test_the_census_notices_an_evidence_below_the_mass_of_its_peaks(too_low_by, noticed):
+    model, data, truth = PROBLEMS["needle_beside_hill"]()
+    job = check_inputs([model], data, 0, None)[0].job
+    frame, (draws,) = job.target.no_frame(), jaxbf.Auto().estimate(job, 4000).draws
+    census = take_census(job, frame, None, 1e7)
+    assert census.neglects_a_peak(job, frame, draws, truth - too_low_by, 0.05) == noticed

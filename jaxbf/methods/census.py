@@ -45,13 +45,15 @@ class Census(NamedTuple):
         once = self.regular & (self.sightings < 2)
         return float(np.exp(np.minimum(self.log_mass[once] - log_evidence, 0)).sum())
 
-    def neglected_share(self, job: Job, frame: Frame, x: Array, log_evidence: float) -> float:
-        """The mass in peaks that hold far fewer of these posterior draws than they should.
+    def neglects_a_peak(
+        self, job: Job, frame: Frame, x: Array, log_evidence: float, error: float
+    ) -> bool:
+        """Whether peaks hold fewer of these posterior draws than an estimate and its error allow.
 
         Laplace's mass can be far too high on a curved ridge, so each peak's core is weighed by
         importance sampling, which errs low.
         """
-        dimension, neglected = x.shape[1], 0.0
+        dimension, starved, short = x.shape[1], 0.0, 0.0
         generator = np.random.default_rng(int(job.seeds[0]))
         for k in np.flatnonzero(self.regular & (self.log_mass > log_evidence - 5))[:16]:
             peak = Mixture(np.ones(1), self.modes.x[[k]], self.modes.basis[[k]])
@@ -59,8 +61,9 @@ class Census(NamedTuple):
             log_weights = log_posterior(job, drawn, frame) - peak.log_density(drawn) - log_evidence
             inside, held = (peak.distances(each)[0] < 2 * dimension + 4 for each in (drawn, x))
             share = np.mean(np.exp(np.minimum(log_weights, 3)) * inside)
-            neglected += share * (held.mean() < share / 4)
-        return float(neglected)
+            starved += share * (held.mean() < share / 4)
+            short += share - held.mean()
+        return bool(starved > error / 2 or short > np.expm1(2 * error) + 0.1)
 
     def mixture(self, least_log_mass: float, most: int) -> Mixture:
         """Laplace's Gaussians for the peaks that matter, and for a few unfinished climbs."""

@@ -66,12 +66,12 @@ def temper_islands(
     rounding = rounding_error(job, log_evidence)
     error = np.hypot(WIDENING * np.std(weights, ddof=1) * np.sqrt(ISLANDS), rounding)
     x = np.full((max(draws, 1), target.dimension), np.nan)
-    neglected = 0.0
+    neglected = False
     if finished:
         generator = np.random.default_rng(int(job.seeds[0]))
         count = max(draws, particles)
         pooled = population.particles[systematic(generator, np.repeat(weights / size, size), count)]
-        neglected = census.neglected_share(job, frame, pooled, log_evidence[0])
+        neglected = census.neglects_a_peak(job, frame, pooled, log_evidence[0], error[0])
         x = (
             convert(job, pooled[: len(x)], frame, target.no_frame())
             if draws or population.broken
@@ -85,7 +85,7 @@ def temper_islands(
         (rounding > MOST_ROUNDING, Finding.LOW_PRECISION),
         (not finished or population.worst_correlation > MOST_CORRELATION, Finding.POOR_MIXING),
         (error > MOST_ERROR, Finding.POOR_MIXING),
-        (neglected > error / 2, Finding.SEARCHES_DISAGREE),
+        (neglected, Finding.SEARCHES_DISAGREE),
     )
     diagnostics = {
         "effective_sample_size": np.nan_to_num(size / np.sum(weights**2))[None],
