@@ -37,6 +37,9 @@ FUNCTIONS = {
     "nothing kept": lambda p, d: jnp.where(d["x"] > 99, jnp.log(p[0]), 0.0),
     "groups": lambda p, d: (d["y"] - p[:4][d["group"]]) ** 2 + jnp.exp(p[d["group"] - 2]),
     "wide product": lambda p, d: softplus(d["matrix"] @ p) * p[0] - d["y"] * (p @ d["matrix"].T),
+    "one column": lambda p, d: jnp.tanh(
+        (d["matrix"] @ p[:, None]).ravel() + p[None] @ d["matrix"].T
+    ),
     "bernoulli": lambda p, d: jnp.log(
         jnp.where(d["y"] > 0, sigmoid(line(p, d)), 1 - sigmoid(line(p, d)))
     ),

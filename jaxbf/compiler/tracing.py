@@ -185,11 +185,7 @@ def _with_lanes(equation: Any, inputs: list[Value]) -> Value | None:
     name, params, result = equation.primitive.name, equation.params, equation.outvars[0].aval
     first = inputs[0]
     if name in ("reshape", "squeeze") and (name == "squeeze" or params["dimensions"] is None):
-
-        def reshape(array: Array) -> Array:
-            return fill(array, first.shape).reshape(*result.shape, array.shape[-1])
-
-        return Node(name, reshape, (first,), result.shape, result.dtype)
+        return _reshaped(first, result.shape)
     if name in _REDUCTIONS and first.size:
         axes = sorted(params["axes"], reverse=True)
 
@@ -203,7 +199,7 @@ def _with_lanes(equation: Any, inputs: list[Value]) -> Value | None:
         by_row = None if 0 in axes else (True,)
         return Node(name, reduce, (first,), result.shape, result.dtype, by_row, first.size)
     if name == "dot_general" and is_float(result.dtype):
-        return _dot(inputs, params["dimension_numbers"], result.dtype)
+        return _dot(inputs, params["dimension_numbers"], result)
     if name == "gather" and params["dimension_numbers"] == _TAKE and not varies(inputs[1]):
         fills = params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
         if len(first.shape) == 1 and result.shape and not fills:
@@ -211,18 +207,29 @@ def _with_lanes(equation: Any, inputs: list[Value]) -> Value | None:
     return None
 
 
-def _dot(inputs: list[Value], dimensions: Any, dtype: Any) -> Value | None:
-    contracted, batched = dimensions
+def _reshaped(value: Node, shape: graph.Shape) -> Value:
+    if value.name == "reshape":
+        return _reshaped(value.inputs[0], shape)
+
+    def reshape(array: Array) -> Array:
+        return fill(array, value.shape).reshape(*shape, array.shape[-1])
+
+    return value if value.shape == shape else Node("reshape", reshape, (value,), shape, value.dtype)
+
+
+def _dot(inputs: list[Value], dimensions: Any, result: Any) -> Value | None:
+    (contracted, batched), dtype = dimensions, result.dtype
     if batched[0] or len(contracted[0]) != 1 or 0 in inputs[0].shape:
         return None
     if all(len(each.shape) == 1 and each.dtype == dtype for each in inputs):
         return sums.total(identities.mul(*inputs), inputs[0].shape)
     for side in (0, 1):
         matrix, vector = inputs[side], inputs[1 - side]
-        if not varies(matrix) and len(vector.shape) == 1 and vector.dtype == dtype:
-            return graph.product(
-                jnp.moveaxis(matrix, contracted[side][0], -1).astype(dtype), vector
-            )
+        # PyTensor writes a vector as a matrix of one column.
+        length = matrix.shape[contracted[side][0]]
+        if not varies(matrix) and vector.size == length and vector.dtype == dtype:
+            rows = jnp.moveaxis(matrix, contracted[side][0], -1).astype(dtype)
+            return _reshaped(graph.product(rows, _reshaped(vector, (length,))), result.shape)
     return None
 
 

@@ -43,11 +43,13 @@ def far_log_mass(survey: Survey, mode: Summit) -> Array:
     A plateau has no peak to climb, but under a vague prior it can hold much of the evidence.
     """
     xp, count = namespace(survey, mode), len(survey.log_weight)
-    log_likelihood = survey.log_likelihood[:count]
     with np.errstate(all="ignore"):
-        whitened = inverse(mode.basis) @ (survey.x[:, :count] - mode.x[:, None])
+        terms = survey.log_weight + survey.log_likelihood[:count] - math.log(count)
+        # Most draws are far too light to matter, and the host can skip them.
+        some = np.arange(count)
+        some = some[terms > laplace_log_mass(mode) - 20] if xp is np else some
+        whitened = inverse(mode.basis) @ (survey.x[:, some] - mode.x[:, None])
         proposed = radial.log_density((whitened**2).sum(0), len(mode.x)) - mode.log_volume
-        excess = survey.log_prior[:count] + log_likelihood - proposed - laplace_log_mass(mode)
-        terms = survey.log_weight + log_likelihood
-        far = (excess > OUT_OF_REACH) & (terms < np.inf)
-        return log_sum_exp(xp.where(far, terms, -np.inf)) - math.log(count)
+        density = survey.log_prior[some] + survey.log_likelihood[some]
+        far = density - proposed - laplace_log_mass(mode) > OUT_OF_REACH
+        return log_sum_exp(xp.where(far & (terms[some] < np.inf), terms[some], -np.inf))

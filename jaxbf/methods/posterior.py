@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbf.execution.batches import map_batch
+from jaxbf.methods.densities import BLOCK
 from jaxbf.methods.evidence import Checked
 from jaxbf.methods.job import Job, concatenate, run_one
 from jaxbf.methods.method import Method
@@ -38,7 +39,7 @@ def place_draws(job: Job, x: Array) -> tuple[dict[str, Array], Array]:
 
 
 def _values(job: Job, x: Array) -> tuple[Arrays, Array]:
-    found = map_batch(lambda part: run_one(job, _place, part), x, 1024)
+    found = map_batch(lambda part: run_one(job, _place, part), x, BLOCK)
     return jax.tree.map(lambda leaf: leaf[None], found)
 
 

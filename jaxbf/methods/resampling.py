@@ -9,6 +9,7 @@ import numpy as np
 from jaxbf.execution.batches import map_batch
 from jaxbf.execution.programs import tracing
 from jaxbf.methods.averaging import Average, Integrand
+from jaxbf.methods.densities import BLOCK
 from jaxbf.methods.job import select
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
@@ -56,7 +57,7 @@ def _resample_one(average: Average, count: int, log_mean: float, draws: int) -> 
     def coordinates(part: Array) -> Array:
         return average.run(_coordinates, common=(part,))[0]
 
-    return map_batch(coordinates, generator.permutation(indices), 1024)
+    return map_batch(coordinates, generator.permutation(indices), BLOCK)
 
 
 def _log_weights(

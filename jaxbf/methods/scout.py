@@ -178,7 +178,7 @@ class _Plan(NamedTuple):
     def climb(self, run: Callable, target: Target, *arguments: Any) -> Summit:
         abreast = not on_cpu() or self.effort == GLANCE or _step_cost(target) < 3e3
         settings = {"steps": self.effort.steps, "abreast": abreast, "parts": self.parts}
-        if abreast or tracing() or _step_cost(target) < 1e5:
+        if abreast or tracing() or _step_cost(target) < 1e7:
             return run(climbing.climbs, *arguments, brief=_step_cost(target) < 3e4, **settings)
 
         def alone(index: int) -> Summit:
