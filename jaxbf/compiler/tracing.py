@@ -121,20 +121,23 @@ def _translate(equation: JaxprEqn, inputs: list[Value], lookups: list[Lookup]) -
         return [value]
     pairs = zip(inputs, equation.invars, strict=True)
     inputs = [expand(value, atom.aval.shape) for value, atom in pairs]  # type: ignore[attr-defined]
-    if name == "gather" and not varies(inputs[1]):
-        lookups += _lookups(equation.params, *inputs)
+    if name in ("gather", "dynamic_slice") and not any(map(varies, inputs[1:])):
+        lookups += _lookups(name, equation.params, *inputs)
     if not any(map(varies, inputs)):
         return bind(equation, *inputs)
     value = _with_lanes(equation, inputs)
     return _opaque(equation, inputs) if value is None else [value]
 
 
-def _lookups(params: dict, array: Value, indices: Array) -> list[Lookup]:
+def _lookups(name: str, params: dict, array: Value, *indices: Array) -> list[Lookup]:
     """Those of plain indexing, where JAX takes the last element in place of one past the end."""
+    if name == "dynamic_slice":
+        each = zip(indices, array.shape, params["slice_sizes"], strict=True)
+        return [Lookup(jnp.asarray(index), length) for index, length, size in each if size == 1]
     if params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
         return []
     axes = params["dimension_numbers"].start_index_map
-    return [Lookup(indices[..., i], array.shape[axis]) for i, axis in enumerate(axes)]
+    return [Lookup(indices[0][..., i], array.shape[axis]) for i, axis in enumerate(axes)]
 
 
 def bind(equation: JaxprEqn, *arrays: Array) -> list[Array]:

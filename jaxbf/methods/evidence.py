@@ -208,19 +208,13 @@ def _observations(checked: Checked) -> Observations:
 def _check_values(job: Job, is_batch: bool) -> Checked:
     data, used = job.data, job.usage()
     invalid = checks.invalid_data_sets(data, used, job.size)
-    if job.target.cost.looks_up:
-        strays = job.run(_stray_index, together=None, brief=True)
-        invalid = invalid | checks.misindexed_data_sets(strays)
+    invalid = invalid | checks.misindexed_data_sets(job.strays())
     fingerprints = {}
     if not tracing():
         for name in data if job.target.observed is None else job.target.observed:
             found = fingerprint(data[name], used[name].kept if name in used else None)
             fingerprints[name] = np.broadcast_to(found, job.size)
     return Checked(job, is_batch, invalid, fingerprints)
-
-
-def _stray_index(target: Target, data: Arrays, _seed: Array) -> Array:
-    return checks.stray_index(target, data)
 
 
 def _nothing(job: Job, draws: int) -> Estimate:

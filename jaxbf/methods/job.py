@@ -81,6 +81,12 @@ class Job:
 
         return self._each_length(padded)
 
+    def strays(self) -> Array:
+        """For each data set, an index that runs past its array and that length; or zeros."""
+        if not self.target.cost.looks_up:
+            return np.zeros((self.size, 2), int)
+        return self.run(_stray_index, together=None, brief=True)
+
     def _real_rows(self, name: str) -> checks.Usage:
         value = self.batched[name]
         real = with_rank(np.arange(value.shape[1]) < self.lengths[name][:, None], value.ndim)
@@ -205,6 +211,10 @@ def _over_data_sets(
 
 def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage]:
     return checks.usage(target, data)
+
+
+def _stray_index(target: Target, data: Arrays, _seed: Array) -> Array:
+    return checks.stray_index(target, data)
 
 
 def _widen(flags: Array, shape: tuple[int, ...]) -> Array:

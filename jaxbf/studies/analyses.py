@@ -91,7 +91,7 @@ class ByModels:
         seeds = derive(pilot.job.seeds[0], *words, replications[:, None], looks)
         entries = self._by_look(data, pilot.job.batched)
         job = replace(pilot.job, batched=entries, seeds=seeds.ravel())
-        invalid = faulty_data_sets(job.data, job.usage(), job.size)
+        invalid = faulty_data_sets(job.data, job.usage(), job.size) | job.strays().any(1)
         if invalid.all():
             blanks = np.nan, np.nan, int(Status.INVALID_INPUT)
             return tuple(np.full(seeds.shape, blank) for blank in blanks)

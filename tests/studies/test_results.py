@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
@@ -155,3 +156,16 @@ def test_bad_input_names_its_cause(change, message):
     arguments = {"analysis": running_ratio, "generate": normal_data, "replications": 3} | change
     with pytest.raises((TypeError, ValueError), match=message):
         jaxbf.study(**arguments)
+
+
+def test_a_replication_with_an_index_past_the_end_is_invalid():
+    def generate(key):
+        return {"group": jax.random.randint(key, (), 0, 3), "y": 0.3}
+
+    prior = {"mean": dist.Normal().expand([2])}
+    model = jaxbf.Model(prior, lambda p, d: {"y": dist.Normal(p["mean"][d["group"]], 1)})
+    method = jaxbf.MonteCarlo(1024)
+    with pytest.warns(jaxbf.UnreliableWarning):
+        study = jaxbf.study([model, model.fix(mean=0.0)], generate, replications=40, method=method)
+    rows = study.to_pandas()
+    assert list(rows["reliable"]) == list(rows["group"] < 2)
