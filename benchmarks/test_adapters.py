@@ -13,7 +13,7 @@ import jaxbf
 from benchmarks.conftest import best_seconds
 from benchmarks.test_routes import ROUTES
 
-MOST_SLOWDOWN = 1.5
+MAX_SLOWDOWN = 1.5
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(500, 5))
 OUTCOME = RANDOM.binomial(1, 1 / (1 + np.exp(-X @ np.linspace(-1, 1, 5))))
@@ -101,7 +101,7 @@ def test_converted_against_native(benchmark, report, case, draws):
         assert abs(found.log_evidence - expected.log_evidence) < 5 * error
         report("Converted models", f"{case.__name__}, {library}", taken, {"native": baseline})
         slowdowns[library] = taken / baseline
-    assert max(slowdowns.values()) < MOST_SLOWDOWN, slowdowns
+    assert max(slowdowns.values()) < MAX_SLOWDOWN, slowdowns
 
 
 @pytest.fixture(scope="module")

@@ -9,25 +9,25 @@ if "JAX_ENABLE_X64" not in os.environ:
 
 from jaxbf import default, exact, plot
 from jaxbf.adapters import from_numpyro, from_pymc
-from jaxbf.comparison.convergence import convergence
-from jaxbf.comparison.criteria import criteria, dic
-from jaxbf.comparison.factors import bayes_factor, compare
-from jaxbf.comparison.jumping import product_space
-from jaxbf.comparison.maxima import maximum_likelihood, maximum_posterior
-from jaxbf.comparison.ordinates import savage_dickey
-from jaxbf.comparison.posteriors import posterior, posterior_likelihood_ratio
-from jaxbf.comparison.restrictions import restriction
-from jaxbf.methods.auto import Auto
-from jaxbf.methods.bridge import Bridge
-from jaxbf.methods.evaluation import log_likelihood
-from jaxbf.methods.evidence import evidence
-from jaxbf.methods.grid import Grid
-from jaxbf.methods.importance import Importance
-from jaxbf.methods.laplace import Laplace
-from jaxbf.methods.monte_carlo import MonteCarlo
-from jaxbf.methods.smc import SMC
+from jaxbf.api.convergence import convergence
+from jaxbf.api.criteria import criteria, dic
+from jaxbf.api.evidence import evidence
+from jaxbf.api.factors import bayes_factor, compare
+from jaxbf.api.log_likelihood import log_likelihood
+from jaxbf.api.maxima import maximum_likelihood, maximum_posterior
+from jaxbf.api.posteriors import posterior, posterior_likelihood_ratio
+from jaxbf.api.product_space import product_space
+from jaxbf.api.restrictions import restriction
+from jaxbf.api.savage_dickey import savage_dickey
+from jaxbf.api.simulation import simulate
+from jaxbf.estimators.auto import Auto
+from jaxbf.estimators.bridge import Bridge
+from jaxbf.estimators.grid import Grid
+from jaxbf.estimators.importance import Importance
+from jaxbf.estimators.laplace import Laplace
+from jaxbf.estimators.monte_carlo import MonteCarlo
+from jaxbf.estimators.smc import SMC
 from jaxbf.model.model import Model
-from jaxbf.model.simulation import simulate
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison
 from jaxbf.results.evidence import Evidence

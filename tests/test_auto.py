@@ -10,9 +10,9 @@ from scipy.special import logsumexp
 
 import jaxbf
 from jaxbf import Auto, Model, Status, UnreliableWarning
-from jaxbf.methods.evidence import check_inputs
-from jaxbf.methods.flaring import flared_proposal
-from jaxbf.methods.peaks import scout_batch
+from jaxbf.api.evidence import check_inputs
+from jaxbf.estimators.flaring import flared_proposal
+from jaxbf.estimators.peaks import scout_batch
 from tests.checks import assert_calibrated, assert_right, z_scores
 from tests.problems import PROBLEMS, midpoints
 
@@ -168,7 +168,7 @@ def test_a_neck_that_the_flared_proposal_would_miss_is_noticed():
     for label in range(8):
         job = checked.job.reseeded(label)
         peak = scout_batch(job, 1e-4)
-        assert not flared_proposal(job, peak.mode, peak.frame)[1]
+        assert not flared_proposal(job, peak.mode, peak.centring)[1]
 
 
 @pytest.mark.slow

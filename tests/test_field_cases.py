@@ -11,7 +11,7 @@ import pytest
 
 import jaxbf
 from jaxbf import Evidence, Model, Status, UnreliableWarning
-from jaxbf.methods import averaging
+from jaxbf.runtime import averaging
 from tests.checks import assert_right
 from tests.problems import PROBLEMS
 

@@ -9,10 +9,10 @@ from scipy import stats
 
 import jaxbf
 from jaxbf import SMC, Grid, Importance, Laplace, Model, MonteCarlo, Status, UnreliableWarning
+from jaxbf.api.evidence import check_inputs
+from jaxbf.estimators.census import take_census
 from jaxbf.examples.forgetting import DATA, exponential
-from jaxbf.methods import averaging
-from jaxbf.methods.census import take_census
-from jaxbf.methods.evidence import check_inputs
+from jaxbf.runtime import averaging
 from tests.checks import assert_calibrated, assert_right, slow, z_scores
 from tests.generated import FAMILIES
 from tests.problems import PROBLEMS
@@ -143,6 +143,6 @@ def test_convergence_passes_through_each_shorter_runs_answer():
 def test_the_census_notices_an_evidence_below_the_mass_of_its_peaks(too_low_by, noticed):
     model, data, truth = PROBLEMS["needle_beside_hill"]()
     job = check_inputs([model], data, 0, None)[0].job
-    frame, (draws,) = job.target.no_frame(), jaxbf.Auto().estimate(job, 4000).draws
-    census = take_census(job, frame, None, 1e7)
-    assert census.neglects_a_peak(job, frame, draws, truth - too_low_by, 0.05) == noticed
+    centring, (draws,) = job.target.uncentred(), jaxbf.Auto().estimate(job, 4000).draws
+    census = take_census(job, centring, None, 1e7)
+    assert census.neglects_a_peak(job, centring, draws, truth - too_low_by, 0.05) == noticed

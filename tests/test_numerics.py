@@ -7,11 +7,11 @@ from scipy import special as exact
 from scipy import stats
 
 from jaxbf.numerics import special
+from jaxbf.numerics.accumulator import accumulate, summarise
 from jaxbf.numerics.mixture import Mixture
 from jaxbf.numerics.newton import climb
 from jaxbf.numerics.pareto import pareto_k
 from jaxbf.numerics.points import REPLICATES, Lattice, Random, Sobol, sobol_directions
-from jaxbf.numerics.tally import accumulate, summarise
 
 EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-300, 1e300, 1 - 1e-16]
 
@@ -66,18 +66,18 @@ def test_blocks_hold_the_points_with_their_indices(points):
 
 
 @jax.jit
-def _tally(log_weights, start, stop):
+def _accumulate(log_weights, start, stop):
     return accumulate(lambda step: log_weights[step], start, stop, 64, np.float64)
 
 
 @given(
     st.integers(0, 2**31), st.integers(1, 600), st.integers(1, 40), st.sampled_from([1, 30, 900])
 )
-def test_merged_tallies_equal_a_plain_log_mean(seed, cut, rest, spread):
+def test_merged_accumulators_equal_a_plain_log_mean(seed, cut, rest, spread):
     log_weights = 1e4 + spread * np.random.default_rng(seed).normal(size=(10, 64))
     log_weights[0, 1:9] = -np.inf
     first, second = jax.device_get(
-        [_tally(log_weights, 0, cut), _tally(log_weights, cut, cut + rest)]
+        [_accumulate(log_weights, 0, cut), _accumulate(log_weights, cut, cut + rest)]
     )
     summary = summarise(first.merge(second), cut + rest)
     used = log_weights.ravel()[: cut + rest]

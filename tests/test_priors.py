@@ -65,8 +65,8 @@ def test_draws_and_density_agree_with_scipy(prior, exact):
     @jax.jit
     def run(u, grid):
         x, drawn, log_weight = jax.vmap(lambda u: target.draw(u, {}))(u)
-        place = jax.vmap(lambda x: target.place(x, {}))
-        located = jax.vmap(lambda p: target.locate(p, {}))(drawn)
+        place = jax.vmap(lambda x: target.constrain(x, {}))
+        located = jax.vmap(lambda p: target.unconstrain(p, {}))(drawn)
         return drawn["x"], log_weight, place(x)[0]["x"], place(located)[0]["x"], place(grid)
 
     drawn, log_weight, placed, replaced, (values, log_prior) = jax.device_get(run(u, grid))
@@ -230,7 +230,7 @@ def test_compound_priors_cover_their_whole_support(name):
     @jax.jit
     def run(u):
         x, drawn, log_weight = jax.vmap(lambda u: target.draw(u, {}))(u)
-        return drawn["x"], log_weight, jax.vmap(lambda x: target.place(x, {})[0]["x"])(x)
+        return drawn["x"], log_weight, jax.vmap(lambda x: target.constrain(x, {})[0]["x"])(x)
 
     drawn, log_weight, placed = jax.device_get(run(u))
     np.testing.assert_allclose(placed, drawn, rtol=1e-6, atol=1e-9)
@@ -263,7 +263,7 @@ def test_far_limits_keep_the_digits_of_small_values(prior):
     @jax.jit
     def round_trip(value, low, high):
         data = {"low": low, "high": high}
-        return target.place(target.locate({"x": value}, data), data)[0]["x"]
+        return target.constrain(target.unconstrain({"x": value}, data), data)[0]["x"]
 
     for low, high in [(-1e12, 3e12), (-1e300, 1e300), (0.0, 1e300), (-1e15, 1e-3), (-1e4, 1e15)]:
         assert round_trip(1.234e-7, low, high) == pytest.approx(1.234e-7, rel=1e-10)
@@ -325,7 +325,7 @@ def test_float32_priors_are_computed_in_float64():
 def test_invalid_arguments_of_a_prior_give_nan(family):
     prior = {"a": dist.Normal(), "x": lambda p, d: family(p["a"])}
     target = Target.of(jaxbf.Model(prior, log_likelihood=lambda p, d: 0.0), Data({}))
-    log_priors = jax.jit(jax.vmap(lambda x: target.place(x, {})[1]))(
+    log_priors = jax.jit(jax.vmap(lambda x: target.constrain(x, {})[1]))(
         np.array([[0.4, 0], [-0.4, 0]])
     )
     assert np.isfinite(log_priors[0]) and np.isnan(log_priors[1])

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxbf
-from jaxbf.execution.sharing import LONG_ARRAY, SharedProgram
+from jaxbf.runtime.sharing import LONG_ARRAY, SharedProgram
 from tests.checks import assert_right
 
 

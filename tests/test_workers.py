@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import jaxbf
-from jaxbf.execution import workers
-from jaxbf.execution.batches import map_batch
-from jaxbf.execution.sharing import SharedProgram
+from jaxbf.runtime import workers
+from jaxbf.runtime.batches import map_batch
+from jaxbf.runtime.sharing import SharedProgram
 from tests.studies.cases import normal_data, null, quick_study, running_ratio, shift
 
 DATA = {"y": np.array([0.3, 1.0]), "scale": 1.0}
@@ -140,7 +140,7 @@ def test_a_failure_in_the_background_is_logged(caplog):
 def test_work_in_the_background_does_not_delay_the_exit():
     program = """
 import time
-from jaxbf.execution.workers import in_background
+from jaxbf.runtime.workers import in_background
 in_background(*[lambda: time.sleep(1)] * 10_000)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -11,7 +11,7 @@ import jax.extend.backend
 import numpy as np
 
 WARM_SECONDS = 0.2
-MOST_WARM_CALLS = 200
+MAX_WARM_CALLS = 200
 
 
 def timed(function, *arguments):
@@ -70,7 +70,7 @@ def cold_and_warm(function, warmed=False):
     first, outcome = timed(function)
     compiled = compilations() - before
     later = [first] if warmed and not compiled and first > WARM_SECONDS else []
-    while sum(later) < WARM_SECONDS and len(later) < MOST_WARM_CALLS:
+    while sum(later) < WARM_SECONDS and len(later) < MAX_WARM_CALLS:
         later.append(timed(function)[0])
     row = {"cold_seconds": first, "seconds": statistics.median(later), "compilations": compiled}
     if hasattr(outcome, "reliable"):

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.harness.timing import best_seconds
-from jaxbf.execution.programs import Program, on_cpu
-from jaxbf.execution.workers import map_tasks, worker_count
 from jaxbf.numerics import special
+from jaxbf.runtime.programs import Program, on_cpu
+from jaxbf.runtime.workers import map_tasks, worker_count
 
 TERMS = 6
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import multivariate_normal, norm
 
-from jaxbf.execution.programs import on_cpu
-from jaxbf.execution.workers import worker_count
+from jaxbf.runtime.programs import on_cpu
+from jaxbf.runtime.workers import worker_count
 
 SCALE = 2.5
 

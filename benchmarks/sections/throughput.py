@@ -15,7 +15,7 @@ from benchmarks.harness.rows import grouped, having
 from benchmarks.harness.tasks import Task
 from benchmarks.harness.timing import cold_and_warm
 from benchmarks.peers import limit, samplers, studies, throughput
-from jaxbf.comparison.posteriors import MOST_DRAWS
+from jaxbf.api.posteriors import MAX_DRAWS
 
 DTYPES = ["float64", "float32"]
 LIMIT = "machine limit"
@@ -57,10 +57,10 @@ def tasks(quick, hardware):
                 )
         if dtype == "float32" or not quick:
             build = partial(_posterior, "Importance")
-            yield brief("posterior draws", "jaxbf Importance", dtype, build, most=MOST_DRAWS)
+            yield brief("posterior draws", "jaxbf Importance", dtype, build, most=MAX_DRAWS)
             build = partial(_factors, "Importance")
             yield brief("Bayes factors", "jaxbf Importance", dtype, build, most=10**7)
-    yield brief("posterior draws", "jaxbf", "float64", partial(_posterior, "Auto"), most=MOST_DRAWS)
+    yield brief("posterior draws", "jaxbf", "float64", partial(_posterior, "Auto"), most=MAX_DRAWS)
     yield brief("posterior draws", "NUTS", "float64", _nuts, most=10**4 if quick else 10**6)
     yield series("Bayes factors", "jaxbf", "float64", partial(_factors, "Auto"), most=10**7)
     sets = 8 * hardware["workers"] if hardware["backend"] == "cpu" else 1024

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, constraints
 from jaxbf.adapters.density import Density
 from jaxbf.adapters.recording import Part, Recording
 from jaxbf.adapters.source import Sites, Source
-from jaxbf.execution.forks import refuse_after_fork
+from jaxbf.forks import refuse_after_fork
 from jaxbf.model.data import Data, as_array
 from jaxbf.model.distributions import element_support, limits
 from jaxbf.model.families import building_prior
@@ -20,7 +20,7 @@ from jaxbf.model.likelihood import total_log_likelihood
 from jaxbf.model.meaning import require_paired_rightly
 from jaxbf.model.model import Arrays, Model
 from jaxbf.model.signature import Computation, signature_of
-from jaxbf.model.target import MOST_SHAPES
+from jaxbf.model.target import MAX_SHAPES
 from jaxbf.model.walking import explaining_trace_errors
 from jaxbf.numerics.arrays import Array, is_traced
 from jaxbf.results.fingerprints import checksum
@@ -225,7 +225,7 @@ class Functions:
         entries = {name: d[name] for name in self.wiring.entries}
         key = purpose, *((each.shape, each.dtype) for each in entries.values())
         if key not in self._runs:
-            if len(self._runs) >= 2 * MOST_SHAPES:
+            if len(self._runs) >= 2 * MAX_SHAPES:
                 del self._runs[next(iter(self._runs))]
             self._runs[key] = Run(_record(self.source, self.wiring, entries))
         return self._runs[key]

@@ -18,12 +18,12 @@ import numpy as np
 from jax import lax
 
 from jaxbf.analytic.inputs import Checks
-from jaxbf.execution.batches import chunk_size, map_batch
-from jaxbf.execution.programs import Program, on_cpu, tracing
 from jaxbf.model.sizes import require_feasible
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.quadrature import TOLERANCE, Integral
 from jaxbf.results.status import Status
+from jaxbf.runtime.batches import chunk_size, map_batch
+from jaxbf.runtime.programs import Program, on_cpu, tracing
 
 Kernel: TypeAlias = Callable[..., Integral]
 """Takes values, then vectors, then settings. Data sets lie on the last axis of every array."""

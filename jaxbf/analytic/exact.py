@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxbf.analytic.evaluation import Kernel, evaluate
 from jaxbf.analytic.inputs import Checks, as_design, as_floats
-from jaxbf.execution.batches import to_host
 from jaxbf.model.row_labels import require_aligned, row_labels
 from jaxbf.numerics.arrays import Array, is_traced, namespace
 from jaxbf.numerics.quadrature import Integral
@@ -24,6 +23,7 @@ from jaxbf.numerics.saddle_point import (
 )
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.fingerprints import fingerprint
+from jaxbf.runtime.batches import to_host
 
 
 def binomial(successes: Any, trials: Any, *, a: Any = 1, b: Any = 1) -> Evidence:

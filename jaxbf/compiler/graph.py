@@ -21,7 +21,7 @@ from jaxbf.numerics.arrays import Array
 Shape: TypeAlias = tuple[int, ...]
 Value: TypeAlias = Any
 
-MOST_UNROLLED = 16
+MAX_UNROLLED = 16
 
 
 @dataclass(eq=False)
@@ -116,9 +116,9 @@ def fold(combine: Callable, array: Array, axis: int = 0) -> Array:
     XLA's CPU reductions do not vectorise across the lanes.
     """
     length = array.shape[axis]
-    if length <= MOST_UNROLLED:
+    if length <= MAX_UNROLLED:
         return reduce(combine, (lax.index_in_dim(array, i, axis, False) for i in range(length)))
-    step = -(-length // MOST_UNROLLED)
+    step = -(-length // MAX_UNROLLED)
     whole = length // step * step
     blocks = (lax.slice_in_dim(array, i, i + step, axis=axis) for i in range(0, whole, step))
     rest = lax.slice_in_dim(array, whole, length, axis=axis)
@@ -131,7 +131,7 @@ def product(matrix: Array, vector: Node) -> Node:
 
     def apply(rows: Array, lanes: Array) -> Array:
         lanes = fill(lanes, vector.shape)
-        if length > MOST_UNROLLED:
+        if length > MAX_UNROLLED:
             # Left to itself, a GPU would round float32 factors to ten bits.
             return jnp.matmul(rows[..., 0], lanes, precision="highest")
         return reduce(jnp.add, (rows[..., i, :] * lanes[i] for i in range(length)))

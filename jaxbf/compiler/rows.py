@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxbf.compiler.graph import (
-    MOST_UNROLLED,
+    MAX_UNROLLED,
     Node,
     Shape,
     Value,
@@ -21,7 +21,7 @@ from jaxbf.compiler.graph import (
     varies,
 )
 from jaxbf.numerics import special
-from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.arrays import Array, barrier
 
 _SLOW = frozenset({"exp", "logistic", "log", "log1p", "log1p_of_fraction", "lgamma"})
 
@@ -53,7 +53,7 @@ class _Loop:
         self, elements: Value, fractions: Sequence[tuple[Value, Value]], shape: Shape
     ) -> None:
         self.shape, self.rows = shape, shape[0]
-        self.steps = -(-self.rows // MOST_UNROLLED)
+        self.steps = -(-self.rows // MAX_UNROLLED)
         self.block = -(-self.rows // self.steps)
         self.scales = [scale for scale, _ in fractions]
         self.roots = [expand(value, shape) for value in (elements, *(f for _, f in fractions))]
@@ -67,7 +67,7 @@ class _Loop:
         self.outside = {id(value): value for value, cut in edges if not _is_local(value, cut)}
 
     def apply(self, *arrays: Array) -> Array:
-        whole = dict(zip(self.outside, map(stored, arrays), strict=True))
+        whole = dict(zip(self.outside, map(barrier, arrays), strict=True))
         dtype = next(each.dtype for each in (*arrays, self.roots[0]) if is_float(each.dtype))
         lanes = max(array.shape[-1] for array in arrays)
 
@@ -75,7 +75,7 @@ class _Loop:
             terms, *small = self._block(whole, index, dtype)
             logs = sums[1]
             for scale, fraction in zip(self.scales, small, strict=True):
-                factor = stored(fold(jnp.multiply, 1 + stored(fraction)))
+                factor = barrier(fold(jnp.multiply, 1 + barrier(fraction)))
                 logs += whole[id(scale)] * special.log(factor)
             return [sums[0] + terms, logs]
 
@@ -83,7 +83,7 @@ class _Loop:
         terms, logs = (
             step(0, zeros) if self.steps == 1 else lax.fori_loop(0, self.steps, step, zeros)
         )
-        return fold(jnp.add, (fold(jnp.add, stored(terms)) + logs).reshape(-1, lanes))
+        return fold(jnp.add, (fold(jnp.add, barrier(terms)) + logs).reshape(-1, lanes))
 
     def _block(
         self, whole: dict[int, Array], index: Array, dtype: jax.typing.DTypeLike
@@ -104,7 +104,7 @@ class _Loop:
         for node in self.local:
             known[node] = in_precision(node.apply(*(read(*edge) for edge in _edges(node))), dtype)
             # One kernel with a chain of these waits on each in turn; separate kernels stream.
-            known[node] = stored(known[node]) if node in self.staged else known[node]
+            known[node] = barrier(known[node]) if node in self.staged else known[node]
         values = [fill(read(root, True), (self.block, *self.shape[1:])) for root in self.roots]
         if not self.rows % self.block:
             return values

@@ -18,7 +18,7 @@ from jaxbf.compiler.identities import add, div, mul, neg, number, square, where
 from jaxbf.compiler.rows import sum_rows
 from jaxbf.numerics.arrays import Array
 
-MOST_PARTS = 200
+MAX_PARTS = 200
 """Bounds each walk over the graph: a recurrence can share terms exponentially often."""
 LARGEST_BASIS = 2**25
 
@@ -74,7 +74,7 @@ def _terms(value: Value) -> Iterator[Term]:
     waiting, splits = [Term(value, number(1, value))], 0
     while waiting:
         term = waiting.pop()
-        if splits < MOST_PARTS and (parts := _parts(term)):
+        if splits < MAX_PARTS and (parts := _parts(term)):
             waiting += parts
             splits += 1
         else:

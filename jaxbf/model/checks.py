@@ -26,7 +26,7 @@ def usage(target: Target, data: Arrays) -> dict[str, Usage]:
     """How a `likelihood` uses its entries. What depends on the parameters is given the benefit."""
 
     def at(x: Array) -> dict[str, Usage]:
-        parameters, _ = target.place(x, data)
+        parameters, _ = target.constrain(x, data)
         return {
             name: Usage(each.kept, is_possible(each.distribution, each.value * 1))
             for name, each in observations(target.model, parameters, target.entries(data)).items()

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.execution.forks import refuse_after_fork
+from jaxbf.forks import refuse_after_fork
 from jaxbf.model.columns import UNEQUAL_DATA_SETS, read_column
 from jaxbf.model.frames import as_columns
 from jaxbf.model.names import unknown_name

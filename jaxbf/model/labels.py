@@ -70,7 +70,7 @@ def _uses(target: Target) -> _Uses:
     def densities(x: Array, arrays: list[Array]) -> tuple[Array, Array]:
         data: Arrays = dict(zip(target.layout, arrays, strict=True))
         if target.model.likelihood is not None:
-            found = observations(target.model, target.place(x, data)[0], target.entries(data))
+            found = observations(target.model, target.constrain(x, data)[0], target.entries(data))
             observed.update({name: each.distribution for name, each in found.items()})
         return target.log_densities(x, data, None)
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.execution.programs import Program
 from jaxbf.model.data import Data
 from jaxbf.model.labels import require_labels_are_classes
 from jaxbf.model.model import Arrays, Model
@@ -62,7 +61,7 @@ def _exchangeable(target: Target, entries: Arrays, names: list[str]) -> bool:
     """Whether shuffling these entries' rows together leaves the joint density as it was."""
     if is_traced(entries):
         return False
-    program = target.program("joint density", lambda: Program(partial(_log_joint, target)))
+    program = target.program("joint density", lambda: jax.jit(partial(_log_joint, target)))
     generator, compared = np.random.default_rng(0), False
     for _ in range(SHUFFLES):
         x = generator.normal(size=target.dimension)

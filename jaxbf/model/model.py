@@ -18,7 +18,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 Prior: TypeAlias = Distribution | Callable[[Arrays, Arrays], Distribution]
 Kept = TypeVar("Kept")
 
-MOST_REMEMBERED = 64
+MAX_REMEMBERED = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +116,7 @@ class Model:
         """Keep what is costly to rebuild, such as compiled code, for as long as the model lives."""
         kept = self._memory.pop(key, None)
         kept = self._memory.setdefault(key, make() if kept is None else kept)
-        for oldest in list(self._memory)[:-MOST_REMEMBERED]:
+        for oldest in list(self._memory)[:-MAX_REMEMBERED]:
             self._memory.pop(oldest, None)
         return kept
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from jaxbf.model.charts import Chart, Point
+from jaxbf.model.bijectors import Bijector, Point
 from jaxbf.model.data import as_array
 from jaxbf.model.frames import as_columns
 from jaxbf.model.model import Arrays
@@ -61,10 +61,14 @@ def complete(
 ) -> Arrays:
     """One draw of all the parameters: those given, fixed or determined, and the rest by `draw`."""
 
-    def choose(name: str, prior: Distribution, chart: Chart) -> Array:
+    def choose(name: str, prior: Distribution, bijector: Bijector) -> Array:
         if name in given:
-            return jnp.reshape(given[name], chart.value_shape).astype(target.values[name].dtype)
-        return chart.place(None)[0] if draw is None or isinstance(chart, Point) else draw(prior)
+            return jnp.reshape(given[name], bijector.value_shape).astype(target.values[name].dtype)
+        return (
+            bijector.constrain(None)[0]
+            if draw is None or isinstance(bijector, Point)
+            else draw(prior)
+        )
 
     return target.walk(data, choose)
 

@@ -53,7 +53,7 @@ def separate_rows(target: Target, groups: Groups) -> Rows | None:
     def densities(values: Arrays, data: Arrays) -> tuple[list, list]:
         log_priors = []
 
-        def choose(name: str, prior: Any, _chart: Any) -> Array:
+        def choose(name: str, prior: Any, _bijector: Any) -> Array:
             log_priors.append(prior.log_prob(values[name]))
             return values[name]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxbf.model import charts
+from jaxbf.model import bijectors
 from jaxbf.model.data import as_array
 from jaxbf.model.frames import as_columns
 from jaxbf.model.model import Arrays
@@ -132,7 +132,7 @@ def _by_chain(name: str, value: Array, shape: tuple[int, ...], data_sets: int | 
     return value if axes == 2 else value[:, None]
 
 
-def locate_draw(
+def unconstrain_draw(
     target: Target, draw: Arrays, data: Arrays, jitter: Array
 ) -> tuple[Array, dict[str, Array]]:
     """One draw's coordinates, and for each parameter whether its prior allows the value.
@@ -141,16 +141,16 @@ def locate_draw(
     """
     parts, allowed = {}, {}
 
-    def choose(name: str, _: Any, chart: charts.Chart) -> Array:
+    def choose(name: str, _: Any, bijector: bijectors.Bijector) -> Array:
         if name not in draw:
-            return chart.place(None)[0]
-        if isinstance(chart, charts.Integer):
-            within = jitter[target.coordinates[name]].reshape(chart.shape)
-            parts[name] = chart.locate(draw[name], within=within)
+            return bijector.constrain(None)[0]
+        if isinstance(bijector, bijectors.Integer):
+            within = jitter[target.coordinates[name]].reshape(bijector.shape)
+            parts[name] = bijector.unconstrain(draw[name], within=within)
         else:
-            parts[name] = chart.locate(draw[name])
+            parts[name] = bijector.unconstrain(draw[name])
         # Only a value in the support survives the round trip; float32 draws need the slack.
-        value, _ = chart.place(parts[name])
+        value, _ = bijector.constrain(parts[name])
         near = abs(value - draw[name]) <= 1e-5 * (1 + abs(value))
         allowed[name] = near.all() & ~jnp.isnan(parts[name]).any()
         return draw[name].astype(target.values[name].dtype)

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
-from jaxbf.execution.arithmetic import described
+from jaxbf.compiler.jaxpr_key import described
 from jaxbf.internals import (
     Equation,
     Literal,

@@ -27,7 +27,7 @@ from jaxbf.model.distributions import (
 from jaxbf.model.validity import inner_point
 from jaxbf.numerics.arrays import Array, is_traced
 
-LEAST_FROM_CDF = 1e-6
+MIN_FROM_CDF = 1e-6
 """A smaller tail is integrated, since 1 - cdf has lost its digits and a cdf may underflow."""
 NARROW = 1e-3
 """An interval that holds less than this share of its tail is integrated, not subtracted."""
@@ -188,7 +188,7 @@ def _from_cdf(of: Distribution, x: Array, upper: bool) -> Array:
     chance = 1 - cdf if upper else cdf
     if of.support.is_discrete:
         return jnp.log(chance)
-    far = chance < LEAST_FROM_CDF
+    far = chance < MIN_FROM_CDF
     return jnp.where(far, _integrated(of, x, upper, far), jnp.log(jnp.where(far, 1.0, chance)))
 
 

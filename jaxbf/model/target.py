@@ -16,8 +16,8 @@ from numpyro.distributions import Distribution
 from jaxbf.compiler import Vectorised
 from jaxbf.compiler.lookups import Lookup, lookups
 from jaxbf.internals import pruned, solver_errors_as_nan
-from jaxbf.model import charts
-from jaxbf.model.charts import Chart, Frame
+from jaxbf.model import bijectors
+from jaxbf.model.bijectors import Bijector, Centring
 from jaxbf.model.data import Data
 from jaxbf.model.distributions import check_fixed_value, check_prior, is_improper, known_box
 from jaxbf.model.gradients import Gradients
@@ -29,7 +29,7 @@ from jaxbf.model.variates import Uniforms
 from jaxbf.model.walking import explaining_trace_errors, fixed_value, prior_of, walk
 from jaxbf.numerics.arrays import Array, is_traced
 
-MOST_SHAPES = 32
+MAX_SHAPES = 32
 
 
 class Cost(NamedTuple):
@@ -56,7 +56,7 @@ class Target:
         self.improper: list[str] = []
         self.collapsed: set[str] = set()
         self.children: set[str] = set()
-        """Location-scale parameters that depend on others; these follow the frame."""
+        """Location-scale parameters that depend on others; these follow the centring."""
         self.integers: list[bool] = []
         """For each coordinate, whether it stands for an integer."""
         self.dimension, self.observed = 0, model.observed
@@ -98,40 +98,44 @@ class Target:
                     check_fixed_value(name, prior, self.model.fixed[name])
                     parameters[name] = fixed_value(self.model, name, prior)
                     continue
-            chart = self._add(name, prior, bool(reads.among(self.coordinates)))
-            parameters[name], log_prior = chart.place(jnp.zeros(chart.shape) + zero)
+            bijector = self._add(name, prior, bool(reads.among(self.coordinates)))
+            parameters[name], log_prior = bijector.constrain(jnp.zeros(bijector.shape) + zero)
             densities.append(log_prior)
-            self.values[name] = jax.ShapeDtypeStruct(chart.value_shape, parameters[name].dtype)
+            self.values[name] = jax.ShapeDtypeStruct(bijector.value_shape, parameters[name].dtype)
         if self.model.likelihood is not None:
             self.observed = tuple(observations(self.model, parameters, data))
         for name in self.observed or ():
             data[name]
         return parameters, densities, total_log_likelihood(self.model, parameters, data)
 
-    def _add(self, name: str, prior: Distribution, dependent: bool) -> Chart:
+    def _add(self, name: str, prior: Distribution, dependent: bool) -> Bijector:
         check_prior(name, prior)
         try:
-            chart = charts.chart_of(prior)
-            size = math.prod(chart.shape)
+            bijector = bijectors.bijector_of(prior)
+            size = math.prod(bijector.shape)
         except NotImplementedError as error:
             raise ValueError(
                 f"The prior of {name!r} has support {prior.support}, which jaxbf cannot "
                 "integrate over. Build the parameter from real, bounded, integer, simplex or "
                 "matrix parameters."
             ) from error
-        inner = charts.innermost(chart)
-        if isinstance(inner, charts.LocationScale):
-            if inner is chart and not is_traced(inner.scale) and not np.asarray(inner.scale).any():
+        inner = bijectors.innermost(bijector)
+        if isinstance(inner, bijectors.LocationScale):
+            if (
+                inner is bijector
+                and not is_traced(inner.scale)
+                and not np.asarray(inner.scale).any()
+            ):
                 self.collapsed.add(name)
-                chart, size = self._chart(name, prior), 0
+                bijector, size = self._bijector(name, prior), 0
             elif dependent:
                 self.children.add(name)
         self.supports[name] = known_box(prior)
         self.improper += [name] * is_improper(prior)
-        self.integers += [isinstance(inner, charts.Integer)] * size
+        self.integers += [isinstance(inner, bijectors.Integer)] * size
         self.coordinates[name] = slice(self.dimension, self.dimension + size)
         self.dimension += size
-        return chart
+        return bijector
 
     @staticmethod
     def of(model: Model, data: Data) -> "Target":
@@ -144,7 +148,7 @@ class Target:
             return Target.of(model, data)
         if found is None:
             known.insert(0, found := Target(model, data))
-            del known[MOST_SHAPES:]
+            del known[MAX_SHAPES:]
         return found
 
     def _suits(self, data: Data) -> bool:
@@ -199,45 +203,57 @@ class Target:
         """The data as the model's functions first saw them, names that they never read included."""
         return Named("data entry", self._unread | dict(data))
 
-    def _chart(self, name: str, prior: Distribution) -> Chart:
-        chart = charts.chart_of(prior)
-        return charts.Point(chart.prior, chart.value_shape) if name in self.collapsed else chart
+    def _bijector(self, name: str, prior: Distribution) -> Bijector:
+        bijector = bijectors.bijector_of(prior)
+        return (
+            bijectors.Point(bijector.prior, bijector.value_shape)
+            if name in self.collapsed
+            else bijector
+        )
 
-    def walk(self, data: Arrays, choose: Callable[[str, Distribution, Chart], Array]) -> Arrays:
-        """All the parameters in order, each chosen from its prior and its chart."""
+    def walk(self, data: Arrays, choose: Callable[[str, Distribution, Bijector], Array]) -> Arrays:
+        """All the parameters in order, each chosen from its prior and its bijector."""
         with solver_errors_as_nan():
             return walk(
                 self.model,
                 self.entries(data),
-                lambda name, prior: choose(name, prior, self._chart(name, prior)),
+                lambda name, prior: choose(name, prior, self._bijector(name, prior)),
             )
 
-    def _part(self, name: str, chart: Chart, flat: Any) -> Any:
-        """A parameter's share of a vector or a frame."""
-        return jax.tree.map(lambda v: v[self.coordinates[name]].reshape(chart.shape), flat)
+    def _part(self, name: str, bijector: Bijector, flat: Any) -> Any:
+        """A parameter's share of a vector or a centring."""
+        return jax.tree.map(lambda v: v[self.coordinates[name]].reshape(bijector.shape), flat)
 
-    def _frame(self, name: str, chart: Chart, frame: Frame | None) -> Frame | None:
-        return self._part(name, chart, frame) if name in self.children else None
+    def _centring(
+        self, name: str, bijector: Bijector, centring: Centring | None
+    ) -> Centring | None:
+        return self._part(name, bijector, centring) if name in self.children else None
 
-    def place(self, x: Array, data: Arrays, frame: Frame | None = None) -> tuple[Arrays, Array]:
+    def constrain(
+        self, x: Array, data: Arrays, centring: Centring | None = None
+    ) -> tuple[Arrays, Array]:
         """The parameters at these coordinates, and the log prior density of the coordinates."""
         log_priors = []
 
-        def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            value, log_prior = chart.place(
-                self._part(name, chart, x), self._frame(name, chart, frame)
+        def choose(name: str, _: Distribution, bijector: Bijector) -> Array:
+            value, log_prior = bijector.constrain(
+                self._part(name, bijector, x), self._centring(name, bijector, centring)
             )
             log_priors.append(log_prior)
             return value
 
         return self.walk(data, choose), sum(log_priors, jnp.zeros(()))
 
-    def locate(self, parameters: Arrays, data: Arrays, frame: Frame | None = None) -> Array:
+    def unconstrain(
+        self, parameters: Arrays, data: Arrays, centring: Centring | None = None
+    ) -> Array:
         """The coordinates of these parameters."""
         parts = []
 
-        def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            parts.append(chart.locate(parameters[name], self._frame(name, chart, frame)))
+        def choose(name: str, _: Distribution, bijector: Bijector) -> Array:
+            parts.append(
+                bijector.unconstrain(parameters[name], self._centring(name, bijector, centring))
+            )
             return parameters[name]
 
         self.walk(data, choose)
@@ -250,8 +266,8 @@ class Target:
     def _draw(self, uniforms: Uniforms, data: Arrays) -> tuple[Array, Arrays, Array]:
         parts = []
 
-        def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            x, value = chart.draw(uniforms)
+        def choose(name: str, _: Distribution, bijector: Bijector) -> Array:
+            x, value = bijector.draw(uniforms)
             parts.append(x)
             return value
 
@@ -259,41 +275,43 @@ class Target:
         return _join(parts), parameters, jnp.asarray(uniforms.log_weight, float)
 
     def map_children(
-        self, function: Callable[..., Any], x: Array, data: Arrays, frame: Frame, *more: Any
+        self, function: Callable[..., Any], x: Array, data: Arrays, centring: Centring, *more: Any
     ) -> Any:
-        """`function(chart, x, frame, *more)` on each child's share; the rest keep `more[0]`."""
+        """`function(bijector, x, centring, *more)` on each child's share; the rest keep `more[0]`."""
         parts = []
 
-        def choose(name: str, _: Distribution, chart: Chart) -> Array:
-            own = self._part(name, chart, (x, frame, *more))
+        def choose(name: str, _: Distribution, bijector: Bijector) -> Array:
+            own = self._part(name, bijector, (x, centring, *more))
             parts.append(
-                function(charts.innermost(chart), *own) if name in self.children else own[2]
+                function(bijectors.innermost(bijector), *own) if name in self.children else own[2]
             )
-            return chart.place(own[0], self._frame(name, chart, frame))[0]
+            return bijector.constrain(own[0], self._centring(name, bijector, centring))[0]
 
         self.walk(data, choose)
         return jax.tree.map(lambda *each: _join(each), *parts)
 
-    def reframe(self, x: Array, curvature: Array, data: Arrays, frame: Frame) -> Frame:
-        """A better frame, from the posterior's curvature in each coordinate at its mode."""
+    def recentre(self, x: Array, curvature: Array, data: Arrays, centring: Centring) -> Centring:
+        """A better centring, from the posterior's curvature in each coordinate at its mode."""
 
-        def improve(chart: Any, x: Array, frame: Frame, _: Frame, curvature: Array) -> Frame:
-            return chart.reframe(x, curvature, frame)
+        def improve(
+            bijector: Any, x: Array, centring: Centring, _: Centring, curvature: Array
+        ) -> Centring:
+            return bijector.recentre(x, curvature, centring)
 
-        return self.map_children(improve, x, data, frame, frame, curvature)
+        return self.map_children(improve, x, data, centring, centring, curvature)
 
-    def convert(self, x: Array, data: Arrays, old: Frame, new: Frame) -> Array:
-        """The same point, in another frame's coordinates."""
+    def convert(self, x: Array, data: Arrays, old: Centring, new: Centring) -> Array:
+        """The same point, in another centring's coordinates."""
 
-        def move(chart: Any, x: Array, old: Frame, _: Array, new: Frame) -> Array:
-            return chart.coordinates(chart.standardised(x, old)[0], new)
+        def move(bijector: Any, x: Array, old: Centring, _: Array, new: Centring) -> Array:
+            return bijector.coordinates(bijector.standardised(x, old)[0], new)
 
         return self.map_children(move, x, data, old, x, new) if self.children else x
 
-    def no_frame(self, *batch: int) -> Frame:
-        """The frame that leaves every hierarchy non-centred."""
+    def uncentred(self, *batch: int) -> Centring:
+        """The centring that leaves every hierarchy non-centred."""
         zeros = np.zeros((*batch, self.dimension))
-        return Frame(zeros, zeros)
+        return Centring(zeros, zeros)
 
     def log_likelihood(self, parameters: Arrays, data: Arrays) -> Array:
         def total() -> Array:
@@ -302,14 +320,16 @@ class Target:
 
         return total() if self._compiles else jax.checkpoint(total, prevent_cse=False)()
 
-    def log_densities(self, x: Array, data: Arrays, frame: Frame | None) -> tuple[Array, Array]:
+    def log_densities(
+        self, x: Array, data: Arrays, centring: Centring | None
+    ) -> tuple[Array, Array]:
         """The log prior density of the coordinates, and the log likelihood there."""
-        parameters, log_prior = self.place(x, data, frame)
+        parameters, log_prior = self.constrain(x, data, centring)
         return log_prior, self.log_likelihood(parameters, data)
 
-    def vectorised(self, data: Arrays, frame: Frame | None) -> Vectorised:
+    def vectorised(self, data: Arrays, centring: Centring | None) -> Vectorised:
         """`log_densities`, for coordinates of shape (dimension, draws)."""
-        return Vectorised(lambda x: self.log_densities(x, data, frame), self.origin)
+        return Vectorised(lambda x: self.log_densities(x, data, centring), self.origin)
 
     @property
     def origin(self) -> jax.ShapeDtypeStruct:

@@ -11,7 +11,7 @@ from jaxbf.internals import CACHED_INVERSE
 from jaxbf.model.distributions import layers, steps_of
 from jaxbf.numerics.arrays import Array, in_64_bit_mode, is_traced
 
-MOST_SHIFT = 2e-3
+MAX_SHIFT = 2e-3
 """How far rounding may have moved a prior, as a share of its scale."""
 
 
@@ -42,7 +42,7 @@ def check_rounding(name: str, prior: Distribution) -> None:
     """Refuse a prior whose position has been rounded by a noticeable part of its scale."""
     for position, scale in _positions(prior):
         shift = np.abs(np.spacing(np.asarray(position))).astype(float) / 2
-        if np.any((shift > MOST_SHIFT * np.abs(scale)) & (scale != 0) & (position != 0)):
+        if np.any((shift > MAX_SHIFT * np.abs(scale)) & (scale != 0) & (position != 0)):
             raise ValueError(
                 f"The prior of {name!r} holds {position.dtype} numbers, whose rounding may have "
                 f"moved it by {np.nanmax(shift):.2g}, which matters on its scale of "

@@ -40,7 +40,7 @@ def shares(log_weights: Array, axis: int = -1) -> Array:
         return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
-def stored(array: Array) -> Array:
+def barrier(array: Array) -> Array:
     """Have XLA compute an array once. It would repeat the work inside each of its readers."""
     return jax.lax.optimization_barrier(array)
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbf.numerics.accumulator import WIDENING
 from jaxbf.numerics.arrays import Array, log_sum_exp
 from jaxbf.numerics.chains import variance_of_mean
 from jaxbf.numerics.points import REPLICATES
-from jaxbf.numerics.tally import WIDENING
 
-MOST_STEPS = 100
-LEAST_GAIN, MOST_GAIN = 4, 64
+MAX_STEPS = 100
+MIN_GAIN, MAX_GAIN = 4, 64
 """How many independent draws one Sobol' point may be counted as."""
-LEAST_ERROR = 1e-6
+MIN_ERROR = 1e-6
 """Weights that are all alike show no error, but neither would a fault too rare to be drawn."""
 
 
@@ -44,11 +44,11 @@ def solve(posterior: Array, proposal: Array, effective: float) -> Span:
     def span(gain: float, start: float) -> Span:
         return _span(posterior, proposal, effective / (effective + gain * len(proposal)), start)
 
-    first = span(LEAST_GAIN, log_sum_exp(proposal) - np.log(len(proposal)))
-    if not (first.sobol_gain > 2 * LEAST_GAIN and LEAST_ERROR * 2 < first.error < np.inf):
+    first = span(MIN_GAIN, log_sum_exp(proposal) - np.log(len(proposal)))
+    if not (first.sobol_gain > 2 * MIN_GAIN and MIN_ERROR * 2 < first.error < np.inf):
         return first
     # The first terms are the more tightly bounded, which suits the checks that read them.
-    second = span(min(first.sobol_gain, MOST_GAIN), first.log_evidence)
+    second = span(min(first.sobol_gain, MAX_GAIN), first.log_evidence)
     return first._replace(log_evidence=second.log_evidence, error=second.error)
 
 
@@ -58,7 +58,7 @@ def _span(posterior: Array, proposal: Array, share: float, log_evidence: float) 
     """
     log_odds = np.log(share / (1 - share))
     with np.errstate(all="ignore"):
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             near = 1 / (1 + np.exp(posterior + (log_odds - log_evidence)))
             far = 1 / (1 + np.exp((log_evidence - log_odds) - proposal))
             gap = np.log(far.mean() / near.mean()) - log_odds
@@ -74,5 +74,5 @@ def _span(posterior: Array, proposal: Array, share: float, log_evidence: float) 
         # Replicates cannot show a tail that none of them reached, so allow for one more outlier.
         variance += (np.ptp(far) / len(far)) ** 2
         gain = far.var() / len(far) / scatter
-    error = np.sqrt(variance + LEAST_ERROR**2) if abs(gap) < LEAST_ERROR else np.inf
+    error = np.sqrt(variance + MIN_ERROR**2) if abs(gap) < MIN_ERROR else np.inf
     return Span(log_evidence, error, near, far, overlap, gain)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbf.numerics.arrays import Array
 
-MOST_BLOCKS = 256
+MAX_BLOCKS = 256
 
 
 def split(values: Array) -> Array:
@@ -39,7 +39,7 @@ def variance_of_mean(values: Array) -> Array:
     chains = split(values)
     count, length = chains.shape[:2]
     # Block means have the same mean, and make the cost linear in the number of draws.
-    size = -(-length // MOST_BLOCKS)
+    size = -(-length // MAX_BLOCKS)
     length //= size
     blocks = chains[:, : length * size].reshape(count, length, size, *values.shape[2:]).mean(2)
     within, overall = _variances(blocks)

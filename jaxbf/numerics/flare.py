@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.linear import column_sums, matmul
 
-MOST_LEADING = 8
+MAX_LEADING = 8
 REACH = 4.0
 """Beyond this many standard deviations the fit has seen nothing, so the flare goes no further."""
 STEPS = 8
@@ -34,7 +34,7 @@ class Flare(NamedTuple):
         leading = z[: self.bows.shape[1]].clip(-REACH, REACH)
         log_scales = matmul(self.scalings, leading)
         flared = z * jnp.exp(log_scales) + matmul(self.bows, leading**2 - 1)
-        return stored(flared), column_sums(log_scales)
+        return barrier(flared), column_sums(log_scales)
 
     def pull_back(self, z: Array, gradient: Array) -> Array:
         """The gradient in z of a log density of the flared points, with the Jacobian."""
@@ -68,7 +68,7 @@ def fit(
         basis: The square root of the covariance to start from.
         order: The coordinates, with those first that may scale the others.
     """
-    dimension, leading = len(mean), min(MOST_LEADING, len(mean) - 1)
+    dimension, leading = len(mean), min(MAX_LEADING, len(mean) - 1)
     below = np.tri(dimension, leading, -1)
     # Exact first and second moments, and no odd ones, leave a Gaussian with no sampling noise.
     z = jnp.linalg.qr(z.T)[0].T * np.sqrt(z.shape[1])

@@ -9,28 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.numerics.arrays import Array, is_traced, stored
+from jaxbf.numerics.arrays import Array, barrier, is_traced
 from jaxbf.numerics.lapack import unbatched
 
-MOST_UNROLLED = 8
+MAX_UNROLLED = 8
 
 
 def matmul(matrix: Array, lanes: Array) -> Array:
     """matrix @ lanes. A small one is written out, which beats a library call."""
-    if len(lanes) > MOST_UNROLLED:
+    if len(lanes) > MAX_UNROLLED:
         return jnp.matmul(matrix, lanes, precision="highest")
     product = reduce(jnp.add, (matrix[:, i, None] * lanes[i] for i in range(len(lanes))))
-    return _stored_lanes(product)
+    return _barrier_lanes(product)
 
 
 def column_sums(lanes: Array) -> Array:
     """As a product, since XLA's reductions do not vectorise across the columns."""
-    return matmul(jnp.ones((1, len(lanes)), lanes.dtype), _stored_lanes(lanes))[0]
+    return matmul(jnp.ones((1, len(lanes)), lanes.dtype), _barrier_lanes(lanes))[0]
 
 
-def _stored_lanes(lanes: Array) -> Array:
+def _barrier_lanes(lanes: Array) -> Array:
     # XLA compiles a loop over very few numbers as one kernel, and fails if that holds a barrier.
-    return stored(lanes) if lanes.shape[-1] > 1 else lanes
+    return barrier(lanes) if lanes.shape[-1] > 1 else lanes
 
 
 def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any:
@@ -42,7 +42,7 @@ def in_blocks(function: Callable[[Array], Any], lanes: Array, width: int) -> Any
 
     def one(start: Array) -> Any:
         # Fused with the slicing, the function's kernels would not vectorise.
-        return function(stored(jax.lax.dynamic_slice_in_dim(lanes, start, block, 1)))
+        return function(barrier(jax.lax.dynamic_slice_in_dim(lanes, start, block, 1)))
 
     return jax.tree.map(jnp.ravel, jax.lax.map(one, jnp.arange(0, count, block)))
 

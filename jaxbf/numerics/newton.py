@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.lapack import unbatched
 
-MOST_GROWTH = 8.0
+MAX_GROWTH = 8.0
 
 
 class Summit(NamedTuple):
@@ -63,12 +63,12 @@ def climb(
         length = jnp.linalg.norm(slope)
         fraction = jnp.minimum(stretch, radius / length)
         x = here.x + here.basis @ (fraction * slope)
-        values, gradients = stored(probe(x + offsets @ here.basis.T))
+        values, gradients = barrier(probe(x + offsets @ here.basis.T))
         gradients = gradients @ here.basis
         hessian = (gradients[1:] - gradients[0]) / spacing
         smooth = jnp.isfinite(hessian).all()
         curvatures, axes = eigh(jnp.where(smooth, -hessian, 0))
-        scales = jnp.minimum(lax.rsqrt(jnp.abs(curvatures)), MOST_GROWTH)
+        scales = jnp.minimum(lax.rsqrt(jnp.abs(curvatures)), MAX_GROWTH)
         new_slope = gradients[0] @ axes * scales
 
         noise = 16 * epsilon * jnp.abs(values[0])
@@ -76,7 +76,7 @@ def climb(
         expected = length**2 * fraction * (1 - jnp.minimum(fraction, 1) / 2)
         better = (gain >= -noise) & jnp.isfinite(values[0]) & smooth
         converged = new_slope @ new_slope < tolerance + noise
-        curved = curvatures.min() > MOST_GROWTH**-2
+        curved = curvatures.min() > MAX_GROWTH**-2
         # The Hessian is accurate only if the basis that it was taken in was about right.
         flat = (new_slope @ new_slope < tolerance**2) & ~first
         settled = (curved | flat) & (scales.min() > 0.1)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array, stored
+from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.hashing import derive, mix
 
 REPLICATES = 32
@@ -77,7 +77,7 @@ class Random:
     def block(self, step: Array, dtype: Any) -> Array:
         head = self._code(jnp.asarray(step, np.uint32)[None] * (self.lanes // REPLICATES))
         words = self._scramble((self._codes ^ head)[..., None], self._seeds[:, None, :])
-        return stored(_to_unit(words, dtype)).reshape(self.dimension, self.lanes)
+        return barrier(_to_unit(words, dtype)).reshape(self.dimension, self.lanes)
 
 
 class Sobol(Random):

@@ -20,7 +20,7 @@ LogIntegrand: TypeAlias = Callable[[Array], Array]
 TOLERANCE = 1e-6
 """The error allowed in the log of a result. Each integral aims at a quarter of it."""
 COARSEST_NODES = 18
-MOST_HALVINGS = 10
+MAX_HALVINGS = 10
 WIDEST_GAP = 3.0
 """Rules that agree prove nothing while a broad, far peak could hide between their nodes."""
 TAIL = 22.0
@@ -173,7 +173,7 @@ def _halve_until_settled(
     zero = jnp.zeros_like(step)
     empty = _Sum(zero + jnp.finfo(zero.dtype).min, zero)
     return lax.while_loop(
-        lambda state: (state.halvings <= MOST_HALVINGS) & unsettled(state.best).any(),
+        lambda state: (state.halvings <= MAX_HALVINGS) & unsettled(state.best).any(),
         halve,
         _Refinement(jnp.array(0), empty, zero + 1, Integral(zero, zero + 1)),
     ).best

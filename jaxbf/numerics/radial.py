@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.numerics import special
-from jaxbf.numerics.arrays import Array, namespace, stored
+from jaxbf.numerics.arrays import Array, barrier, namespace
 from jaxbf.numerics.linear import column_sums
 
 DEFENSIVE_SHARE = 1 / 8
@@ -33,15 +33,15 @@ def stretch(z: Array, wide: Array) -> tuple[Array, Array]:
     (core_nu, core_scale), (wide_nu, wide_scale) = _shells(len(z))
     s = jnp.maximum(column_sums(z**2), 1e-20)
     growth = jnp.expm1(s * jnp.where(wide, 1 / wide_nu, 1 / core_nu))
-    radius_squared = stored(jnp.where(wide, wide_scale, core_scale) * growth)
-    return stored(z * stored(jnp.sqrt(radius_squared / s))), radius_squared
+    radius_squared = barrier(jnp.where(wide, wide_scale, core_scale) * growth)
+    return barrier(z * barrier(jnp.sqrt(radius_squared / s))), radius_squared
 
 
 def log_density(radius_squared: Array, dimension: int) -> Array:
     """Of the core and the shell together."""
     xp = namespace(radius_squared)
     log, log1p, keep = (
-        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, stored)
+        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, barrier)
     )
     radius_squared = xp.maximum(radius_squared, 1e-20)
     # Both at once, on a leading axis, which halves the kernels to compile.
@@ -53,4 +53,4 @@ def log_density(radius_squared: Array, dimension: int) -> Array:
     shells = constant - s * (0.5 + 1 / nu)
     if dimension != 2:
         shells += (dimension / 2 - 1) * log(s / radius_squared)
-    return np.logaddexp(*shells) if xp is np else special.log_add(*stored(shells))
+    return np.logaddexp(*shells) if xp is np else special.log_add(*barrier(shells))

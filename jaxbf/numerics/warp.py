@@ -14,9 +14,9 @@ from jaxbf.numerics.linear import inverse
 SKEW_REACH, LEAD_REACH = 2.0, 4.0
 """In standard deviations. Beyond them the bends straighten out, which keeps the tails sane."""
 _TYPICAL_RADIUS = (SKEW_REACH**2 + 1) ** 0.5
-MOST_SKEW, MOST_TAIL = 0.9, 0.4
-FIRST_STEP, MOST_STEPS = 0.5, 10
-LEAST_PROGRESS = 0.05
+MAX_SKEW, MAX_TAIL = 0.9, 0.4
+FIRST_STEP, MAX_STEPS = 0.5, 10
+MIN_PROGRESS = 0.05
 NEGLIGIBLE_VARIANCE = 5e-5
 """Of the log weights, for each dimension."""
 
@@ -118,7 +118,7 @@ def _descend(z: Array, log_density: Array) -> Warp:
     zero, zeros = z.dtype.type(0), np.zeros_like(z[:, :1])
     warp = Warp(zeros, np.eye(len(z), dtype=z.dtype), zero, zeros, zeros, zeros.repeat(2, 1), zero)
     (y, residuals), size = measured(warp), FIRST_STEP
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         if (loss := residuals @ residuals) < NEGLIGIBLE_VARIANCE * z.size:
             break
         trial = _stepped(warp, y, size * residuals)
@@ -129,7 +129,7 @@ def _descend(z: Array, log_density: Array) -> Warp:
         size = min(size * best.clip(0.25, 2), 1)
         if left @ left < loss:
             warp, y, residuals = trial, trial_y, left
-            if best**2 * (change @ change) < LEAST_PROGRESS * loss:
+            if best**2 * (change @ change) < MIN_PROGRESS * loss:
                 break
     return warp
 
@@ -151,8 +151,8 @@ def _stepped(warp: Warp, y: Array, residuals: Array) -> Warp:
         warp.mean + warp.basis @ shift,
         warp.basis + warp.basis @ stretch,
         warp.log_volume,  # A constant, so it can wait until the end.
-        (warp.skew + skew).clip(-MOST_SKEW, MOST_SKEW),
+        (warp.skew + skew).clip(-MAX_SKEW, MAX_SKEW),
         warp.curve + curve[:, None],
         warp.flare + flare,
-        (warp.tail + ((squares[0] - 2) ** 2 - 6) @ weights / 4).clip(0, MOST_TAIL),
+        (warp.tail + ((squares[0] - 2) ** 2 - 6) @ weights / 4).clip(0, MAX_TAIL),
     )

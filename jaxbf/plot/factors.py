@@ -10,7 +10,7 @@ from jaxbf.results.comparison import Comparison
 from jaxbf.results.fits import Convergence
 from jaxbf.results.result import Result
 
-MOST_BARS = 25
+MAX_BARS = 25
 
 
 def _require(result: Result, kind: type, rank: int, source: str) -> None:
@@ -69,7 +69,7 @@ def probabilities(comparison: Comparison, *, ax: Axes = None) -> Axes:
     """The most probable models' posterior probabilities, beside their prior ones."""
     _require(comparison, Comparison, 0, "jaxbf.compare")
     ax, shares = axes_or_new(ax), comparison.probabilities
-    shown = np.argsort(-shares, kind="stable")[:MOST_BARS]
+    shown = np.argsort(-shares, kind="stable")[:MAX_BARS]
     # By the delta method, for independent errors in the log evidences.
     spread = np.nan_to_num(shares * comparison.standard_error) ** 2
     own = np.nan_to_num(comparison.standard_error) ** 2 * (1 - shares) ** 2

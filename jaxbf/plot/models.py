@@ -8,21 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.comparison.factors import distinct_names
-from jaxbf.comparison.maxima import maximum_likelihood
-from jaxbf.comparison.posteriors import posterior
-from jaxbf.methods.method import whole_number
+from jaxbf.api.factors import distinct_names
+from jaxbf.api.maxima import maximum_likelihood
+from jaxbf.api.posteriors import posterior
+from jaxbf.api.simulation import expected_data, simulate
+from jaxbf.estimators.method import whole_number
 from jaxbf.model.checks import gaps
 from jaxbf.model.data import Data
 from jaxbf.model.likelihood import observations
 from jaxbf.model.model import Model
 from jaxbf.model.row_labels import require_aligned
-from jaxbf.model.simulation import expected_data, simulate
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.plot.axes import Axes, axes_or_new, line_styles, plain
 
-CURVE_POINTS, MOST_TICKS, MOST_ARTIFICIAL = 200, 30, 10_000
+CURVE_POINTS, MAX_TICKS, MAX_ARTIFICIAL = 200, 30, 10_000
 
 
 def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Array, Array, str]:
@@ -38,7 +38,7 @@ def _columns(model: Model, data: Data, x: str | None, y: str | None) -> tuple[Ar
     if data[y].ndim != 1 or positions.shape != data[y].shape:
         raise ValueError(f"{x!r} and {y!r} must be columns of one length to be drawn.")
     entries = {name: jnp.asarray(value) for name, value in _used(model, data).items()}
-    anywhere, _ = target.place(jnp.zeros(target.dimension), entries)
+    anywhere, _ = target.constrain(jnp.zeros(target.dimension), entries)
     kept = observations(model, anywhere, target.entries(entries))[y].kept
     if x is not None and x not in target.layout:
         require_aligned({repr(name): data.row_labels(name) for name in (x, y)})
@@ -106,7 +106,7 @@ def predictive(
     ax: Axes = None,
 ) -> Axes:
     """The real data, beside `size` artificial data sets drawn from the posterior predictive."""
-    table, size = Data(data), whole_number("size", size, 1, MOST_ARTIFICIAL)
+    table, size = Data(data), whole_number("size", size, 1, MAX_ARTIFICIAL)
     rows, positions, y = _columns(model, table, x, y)
     draws = posterior(model, data, draws=size, key=key)
     artificial = simulate(model, data, size=size, parameters=draws, key=key)[y][:, rows]
@@ -122,7 +122,7 @@ def predictive(
 
 def _labelled(ax: Axes, data: Data, x: str | None, y: str) -> Axes:
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
-        if name is not None and (levels := data.levels(name)) and len(levels) <= MOST_TICKS:
+        if name is not None and (levels := data.levels(name)) and len(levels) <= MAX_TICKS:
             axis.set_ticks(range(len(levels)), [plain(level) for level in levels])
     ax.set(xlabel=plain(x or "row"), ylabel=plain(y))
     ax.legend()

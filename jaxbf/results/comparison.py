@@ -106,9 +106,9 @@ class Comparison(Result):
         return f"Comparison of {len(self.names):,} models"
 
     def _shown_rows(self, rows: int) -> Array:
-        if self.shape or rows <= formatting.MOST_ROWS:
+        if self.shape or rows <= formatting.MAX_ROWS:
             return super()._shown_rows(rows)
-        return np.argsort(-self.probabilities, kind="stable")[: formatting.MOST_ROWS]
+        return np.argsort(-self.probabilities, kind="stable")[: formatting.MAX_ROWS]
 
     def _columns(self) -> dict[str, Array]:
         return self._data_set_column() | {

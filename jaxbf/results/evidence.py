@@ -9,7 +9,7 @@ import numpy as np
 from jaxbf.numerics.arrays import Array, is_traced, namespace
 from jaxbf.results import formatting
 from jaxbf.results.result import STATIC, Result
-from jaxbf.results.status import Finding, Status
+from jaxbf.results.status import Diagnosis, Status
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +25,7 @@ class Evidence(Result):
     name: str | None = field(default=None, metadata=STATIC)
     _: KW_ONLY
     status: Array = Status.OK
-    finding: Array = Finding.NONE
+    diagnosis: Array = Diagnosis.NONE
     n_evaluations: Array = 0
     """The likelihood evaluations spent."""
     method: str = field(default="given", metadata=STATIC)
@@ -59,7 +59,7 @@ class Evidence(Result):
             "log_evidence": value,
             "standard_error": error,
             "status": xp.where(xp.isfinite(value) | (status >= Status.UNRELIABLE), status, implied),
-            "finding": xp.asarray(self.finding, dtype=int),
+            "diagnosis": xp.asarray(self.diagnosis, dtype=int),
             "n_evaluations": xp.asarray(self.n_evaluations),
         }
         for name, array in fields.items():
@@ -90,14 +90,14 @@ class Evidence(Result):
         return jax.tree.map(lambda leaf: xp.broadcast_to(leaf, shape + np.shape(leaf)[rank:]), self)
 
     def _explain(self) -> str:
-        status, finding = Status(int(self.status)), Finding(int(self.finding))  # type: ignore[arg-type]
-        if finding.status != status or not finding.template:
+        status, diagnosis = Status(int(self.status)), Diagnosis(int(self.diagnosis))  # type: ignore[arg-type]
+        if diagnosis.status != status or not diagnosis.template:
             return super()._explain()
         seen = {
             name: formatting.parameters(value) if isinstance(value, dict) else float(value)
             for name, value in self.diagnostics.items()
         }
-        return f"{status.name}. {finding.template.format(**seen)}"
+        return f"{status.name}. {diagnosis.template.format(**seen)}"
 
     def _title(self) -> str:
         return f"Log evidence of {self.name or 'the model'}"

@@ -8,7 +8,7 @@ from jaxbf.numerics.arrays import Array
 from jaxbf.results import formatting
 from jaxbf.results.evidence import Evidence, explain
 from jaxbf.results.result import STATIC, Result
-from jaxbf.results.status import Finding, Status
+from jaxbf.results.status import Diagnosis, Status
 
 
 def parameter_columns(parameters: dict[str, Array], rank: int) -> dict[str, Array]:
@@ -26,7 +26,7 @@ class _Maximum(Result):
 
     def _explain(self) -> str:
         if self.status == Status.UNRELIABLE:
-            return f"UNRELIABLE. {Finding.NO_MAXIMUM.template}"
+            return f"UNRELIABLE. {Diagnosis.NO_MAXIMUM.template}"
         return super()._explain()
 
     def _columns(self) -> dict[str, Array]:
@@ -94,7 +94,7 @@ class Convergence(Result):
         return ""
 
     def _shown_rows(self, rows: int) -> Array:
-        return np.linspace(0, rows - 1, min(rows, formatting.MOST_ROWS)).round().astype(int)
+        return np.linspace(0, rows - 1, min(rows, formatting.MAX_ROWS)).round().astype(int)
 
     def _title(self) -> str:
         return f"Running log Bayes factor for {self.names[0]} over {self.names[1]}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbf.numerics.arrays import Array
 
-MOST_ROWS = 10
+MAX_ROWS = 10
 
 
 def with_error(value: float, error: float) -> str:
@@ -48,8 +48,8 @@ def table(columns: Mapping[str, Sequence | Array], rows: int) -> str:
     """Aligned columns, cut to the first few of that many rows."""
     cells = [
         [name, *(f"{v:.7g}" if isinstance(v, float | np.floating) else str(v) for v in column)]
-        for name, column in ((name, column[:MOST_ROWS]) for name, column in columns.items())
+        for name, column in ((name, column[:MAX_ROWS]) for name, column in columns.items())
     ]
     aligned = [[cell.ljust(max(map(len, column))) for cell in column] for column in cells]
     lines = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
-    return "\n".join(lines + [f"... and {rows - MOST_ROWS:,} more"] * (rows > MOST_ROWS))
+    return "\n".join(lines + [f"... and {rows - MAX_ROWS:,} more"] * (rows > MAX_ROWS))

@@ -51,7 +51,7 @@ class Posterior(Result, Mapping[str, Array]):
         if self.shape:
             return f"{self._title()}, for {self.shape[0]:,} data sets: {', '.join(self.draws)}"
         columns = parameter_columns(self.draws, 1)
-        shown = [each * 1.0 for each in list(columns.values())[: formatting.MOST_ROWS]]
+        shown = [each * 1.0 for each in list(columns.values())[: formatting.MAX_ROWS]]
         summary: dict[str, Any] = {"parameter": list(columns)}
         summary["mean"], summary["sd"] = [each.mean() for each in shown], [e.std() for e in shown]
         for percent in (2.5, 97.5):

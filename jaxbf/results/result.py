@@ -132,7 +132,7 @@ class Result:
 
     def _shown_rows(self, rows: int) -> Array:
         """Which rows of a long table to print."""
-        return np.arange(min(rows, formatting.MOST_ROWS))
+        return np.arange(min(rows, formatting.MAX_ROWS))
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each value."""

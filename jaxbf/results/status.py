@@ -49,17 +49,17 @@ _MESSAGES = {
 }
 
 
-class Finding(IntEnum):
+class Diagnosis(IntEnum):
     """What an estimator saw: a status, with a message to be filled from the diagnostics."""
 
     status: Status
     template: str
 
     def __new__(cls, status: Status, template: str = "") -> Self:
-        finding = int.__new__(cls, len(cls.__members__))
-        finding._value_ = len(cls.__members__)
-        finding.status, finding.template = status, template
-        return finding
+        diagnosis = int.__new__(cls, len(cls.__members__))
+        diagnosis._value_ = len(cls.__members__)
+        diagnosis.status, diagnosis.template = status, template
+        return diagnosis
 
     NONE = (Status.OK,)
     APPROXIMATE = (Status.APPROXIMATE,)
@@ -190,15 +190,15 @@ class Finding(IntEnum):
     )
 
 
-def status_of(finding: Array) -> Array:
-    """The status code of each finding."""
-    return namespace(finding).asarray(np.array([each.status for each in Finding]))[finding]
+def status_of(diagnosis: Array) -> Array:
+    """The status code of each diagnosis."""
+    return namespace(diagnosis).asarray(np.array([each.status for each in Diagnosis]))[diagnosis]
 
 
-def first_finding(*checks: tuple[Array, Array]) -> Array:
-    """The finding of the first check that holds, or `Finding.NONE`."""
+def first_diagnosis(*checks: tuple[Array, Array]) -> Array:
+    """The diagnosis of the first check that holds, or `Diagnosis.NONE`."""
     xp = namespace(checks)
-    result = xp.asarray(int(Finding.NONE))
-    for holds, finding in reversed(checks):
-        result = xp.where(holds, xp.asarray(finding), result)
+    result = xp.asarray(int(Diagnosis.NONE))
+    for holds, diagnosis in reversed(checks):
+        result = xp.where(holds, xp.asarray(diagnosis), result)
     return result

@@ -8,11 +8,11 @@ from scipy.special import stdtrit
 from jaxbf.results.status import Status
 from jaxbf.studies.tables import Table, arrow
 
-MOST_ERRORS = 7
+MAX_ERRORS = 7
 """In errors of the difference, which come from few replicates and so have heavy tails."""
-MOST_BIAS, FALSE_ALARM = 0.2, 1e-7
+MAX_BIAS, FALSE_ALARM = 0.2, 1e-7
 """How many errors two estimators may differ by on average, and the chance of overstating that."""
-MOST_FLAGGED = 0.25
+MAX_FLAGGED = 0.25
 NOMINAL_ERROR = 0.01
 """For an approximation, which states none."""
 
@@ -53,18 +53,18 @@ class Agreement:
     def drifting_column(self) -> str | None:
         """After all blocks: a column whose differences are together too large for noise."""
         for name, (count, total, squares) in self._moments.items():
-            if self._excused[name] > MOST_FLAGGED * self._rows:
+            if self._excused[name] > MAX_FLAGGED * self._rows:
                 return name
             if count >= 8:
                 mean = total / count
                 error = np.sqrt(max(squares / count - mean**2, 0) / (count - 1))
-                if abs(mean) > MOST_BIAS - stdtrit(count - 1, FALSE_ALARM) * error:
+                if abs(mean) > MAX_BIAS - stdtrit(count - 1, FALSE_ALARM) * error:
                     return name
         return None
 
     def _alike(self, name: str, old: list[np.ndarray], new: list[np.ndarray]) -> bool:
         error = np.hypot(*(np.nan_to_num(each[1], nan=NOMINAL_ERROR) for each in (old, new)))
-        near = _close(old[0], new[0], MOST_ERRORS * error)
+        near = _close(old[0], new[0], MAX_ERRORS * error)
         # An estimate that failed its diagnostics is not bound by its error, and is marked so.
         failed = (old[2] >= Status.UNRELIABLE) & (old[2] < Status.INVALID_INPUT)
         self._excused[name] += int((failed & ~near).sum())

@@ -8,28 +8,28 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxbf.comparison.factors import distinct_names
-from jaxbf.execution.batches import map_batch
-from jaxbf.execution.sharing import shared
-from jaxbf.methods.evidence import Checked, prepare
-from jaxbf.methods.grid import Grid
-from jaxbf.methods.job import chunk_for
-from jaxbf.methods.method import Method
-from jaxbf.methods.prior_mass import unnormalised_data_sets
+from jaxbf.api.evidence import Checked, prepare
+from jaxbf.api.factors import distinct_names
+from jaxbf.estimators.grid import Grid
+from jaxbf.estimators.method import Method
 from jaxbf.model.checks import faulty_data_sets
 from jaxbf.model.model import Arrays, Model
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.hashing import derive
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.status import Status
+from jaxbf.runtime.batches import map_batch
+from jaxbf.runtime.job import chunk_for
+from jaxbf.runtime.sharing import shared
 from jaxbf.studies.sources import Source
-from jaxbf.studies.tables import MODEL_FIELDS, Findings
+from jaxbf.studies.tables import MODEL_FIELDS, Estimates
+from jaxbf.verification.prior_mass import unnormalised_data_sets
 
 CHECKED = 16
 
 
 class Analysis(Protocol):
-    """Compiled for one condition. No replication's findings depend on those that run beside it."""
+    """Compiled for one condition. No replication's results depend on those that run beside it."""
 
     names: Sequence[str]
     looks: int
@@ -38,7 +38,7 @@ class Analysis(Protocol):
     elements: int
     """Roughly the numbers that the host holds for each replication in progress."""
 
-    def __call__(self, replications: np.ndarray) -> Findings: ...
+    def __call__(self, replications: np.ndarray) -> Estimates: ...
 
 
 class ByModels:
@@ -71,7 +71,7 @@ class ByModels:
 
         return {name: spread(name, data[name]) for name in names}
 
-    def __call__(self, replications: np.ndarray) -> Findings:
+    def __call__(self, replications: np.ndarray) -> Estimates:
         data = self._source.draw(replications, self._draw_chunk)
         models = [self._evidence(pilot, data, replications) for pilot in self._pilots]
         (first, first_error, _), (second, second_error, _) = models[:2]
@@ -79,7 +79,7 @@ class ByModels:
             log_bf = first - second
         status = np.max([status for _, _, status in models], 0)
         scalars = self._source.scalars(data) | self._source.labels
-        return Findings(log_bf, np.hypot(first_error, second_error), status, models, scalars)
+        return Estimates(log_bf, np.hypot(first_error, second_error), status, models, scalars)
 
     def _evidence(self, pilot: Checked, data: Arrays, replications: np.ndarray) -> tuple:
         # The pilot's first seed already stands for the key and the model.
@@ -126,7 +126,7 @@ class ByFunction:
         self.elements, self.chunk = 50 * self.looks, source.chunk(total, 8 * self.looks)
         self._program, self._labels = shared(run), source.labels
 
-    def __call__(self, replications: np.ndarray) -> Findings:
+    def __call__(self, replications: np.ndarray) -> Estimates:
         result, scalars = map_batch(self._program, replications.astype(np.uint32), self.chunk)
 
         def fields(of: Any, *names: str) -> tuple:
@@ -136,4 +136,4 @@ class ByFunction:
         own = [each.name for each in result.evidences] == list(self.names)
         models = [fields(each, *MODEL_FIELDS) for each in result.evidences if own]
         log_bf, error, status = fields(result, "log_bf", "standard_error", "status")
-        return Findings(log_bf, error, status, models, scalars | self._labels)
+        return Estimates(log_bf, error, status, models, scalars | self._labels)

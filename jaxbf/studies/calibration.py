@@ -15,12 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.comparison.factors import normalised_prior
-from jaxbf.methods.method import Method
+from jaxbf.api.factors import normalised_prior
+from jaxbf.api.simulation import simulate
+from jaxbf.estimators.method import Method
 from jaxbf.model.data import Data
 from jaxbf.model.meaning import require_as_meant
 from jaxbf.model.model import Model
-from jaxbf.model.simulation import simulate
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, shares
 from jaxbf.results.extras import require

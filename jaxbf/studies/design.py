@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import betaincinv
 
-from jaxbf.methods.method import whole_number
+from jaxbf.estimators.method import whole_number
 
 Threshold: TypeAlias = float | tuple[float, float]
 

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxbf.execution.arithmetic import contents
+from jaxbf.compiler.jaxpr_key import contents
 from jaxbf.internals import Literal, callee, is_jaxpr, opened, source_file
 
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")

@@ -7,14 +7,14 @@ from concurrent.futures import Executor, Future
 
 from tqdm import tqdm
 
-from jaxbf.execution.groups import TaskGroup, first_completed, succeeded
-from jaxbf.execution.workers import QUIET_SECONDS
+from jaxbf.runtime.groups import TaskGroup, first_completed, succeeded
+from jaxbf.runtime.workers import QUIET_SECONDS
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.experiment import Experiment, Outcome
 from jaxbf.studies.parts import Part
 from jaxbf.studies.shipping import Shipment
 
-FIRST_TASK, MOST_GROWTH = 256, 16
+FIRST_TASK, MAX_GROWTH = 256, 16
 SHORTEST_SECONDS, LONGEST_SECONDS = 2.0, 60.0
 SPARE_TASKS = 8
 
@@ -50,7 +50,7 @@ class Pace:
     def note(self, part: Part, outcome: Outcome) -> None:
         # Tasks lengthen as a study goes on, which keeps a long one to few files.
         seconds = min(SHORTEST_SECONDS + (time.monotonic() - self._began) / 50, LONGEST_SECONDS)
-        growth = min(seconds / outcome.seconds, MOST_GROWTH)
+        growth = min(seconds / outcome.seconds, MAX_GROWTH)
         size = min(int(max(part.size, outcome.least) * growth), outcome.most)
         self._latest[part.digest] = size, outcome.least
         self._workers.add(outcome.worker)

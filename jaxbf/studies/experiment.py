@@ -17,17 +17,17 @@ from weakref import WeakSet
 import jax
 import numpy as np
 
-from jaxbf.execution.programs import on_cpu
-from jaxbf.execution.settings import arithmetic_settings, using
-from jaxbf.execution.workers import worker_count
-from jaxbf.methods.auto import Auto
-from jaxbf.methods.job import select
-from jaxbf.methods.method import Method
+from jaxbf.estimators.auto import Auto
+from jaxbf.estimators.method import Method
 from jaxbf.model.data import Data
 from jaxbf.model.model import Model, check_model
 from jaxbf.model.target import Target
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.extras import require
+from jaxbf.runtime.job import select
+from jaxbf.runtime.programs import on_cpu
+from jaxbf.runtime.settings import arithmetic_settings, using
+from jaxbf.runtime.workers import worker_count
 from jaxbf.studies.agreement import Agreement
 from jaxbf.studies.analyses import Analysis, ByFunction, ByModels
 from jaxbf.studies.conditions import Condition
@@ -38,7 +38,7 @@ from jaxbf.studies.tables import MODEL_FIELDS, RESULT_COLUMNS, Table, joined, mo
 from jaxbf.studies.traces import Trace, UserCode
 
 CPU_TASK_ELEMENTS, GPU_TASK_ELEMENTS = 2**22, 2**28
-MOST_CONDITIONS_KEPT = 16
+MAX_CONDITIONS_KEPT = 16
 REPEATED = 16
 """The replications that run twice where there are callbacks."""
 
@@ -90,7 +90,7 @@ class Experiment:
                 "analysis must be a list of at least two models, or a function from one data set "
                 "to a BayesFactor."
             )
-        kept = lru_cache(MOST_CONDITIONS_KEPT)
+        kept = lru_cache(MAX_CONDITIONS_KEPT)
         self._source, self._analysis = kept(self._new_source), kept(self._new_analysis)
         self._lock, self._compiled = threading.Lock(), WeakSet[Analysis]()
         self._generator = UserCode("generate", self.generate)

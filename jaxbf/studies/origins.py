@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from jaxbf.execution.settings import arithmetic_settings
+from jaxbf.runtime.settings import arithmetic_settings
 from jaxbf.studies.digests import hashed
 from jaxbf.studies.tables import Table
 from jaxbf.studies.traces import Trace

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_OBJECTS = 20_000
+MAX_OBJECTS = 20_000
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
@@ -38,7 +38,7 @@ class References:
         self.generators: list[Any] = [np.random.random.__self__]  # type: ignore[attr-defined]
         seen: dict[int, Any] = {}
         queue = deque(roots)
-        while queue and len(seen) < MOST_OBJECTS:
+        while queue and len(seen) < MAX_OBJECTS:
             if id(each := queue.popleft()) not in seen and not isinstance(each, str | int | float):
                 seen[id(each)] = each
                 queue.extend(self._follow(each))

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbf.execution.forks import refuse_after_fork
-from jaxbf.methods.evidence import Batch
-from jaxbf.methods.method import Method, whole_number
+from jaxbf.api.evidence import Batch
+from jaxbf.estimators.method import Method, whole_number
+from jaxbf.forks import refuse_after_fork
 from jaxbf.model.keys import as_key
 from jaxbf.model.model import Model
 from jaxbf.studies.conditions import Condition, crossed
@@ -24,7 +24,7 @@ from jaxbf.studies.parts import Memory, Part, gaps
 from jaxbf.studies.study import Study
 from jaxbf.studies.tables import Labels
 
-MOST_REPLICATIONS = 2**32 - 1
+MAX_REPLICATIONS = 2**32 - 1
 
 
 def study(
@@ -60,7 +60,7 @@ def study(
         batch: The name, or names, of generated entries whose first axis runs over looks.
     """
     refuse_after_fork()
-    replications = whole_number("replications", replications, 1, MOST_REPLICATIONS)
+    replications = whole_number("replications", replications, 1, MAX_REPLICATIONS)
     if not isinstance(executor, Executor | None):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. With "

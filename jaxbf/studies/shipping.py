@@ -14,10 +14,10 @@ from types import ModuleType
 from typing import Any
 from uuid import uuid4
 
-from jaxbf.execution.forks import refuse_after_fork
-from jaxbf.execution.groups import until
-from jaxbf.execution.settings import arithmetic_settings, using
+from jaxbf.forks import refuse_after_fork
 from jaxbf.results.extras import require
+from jaxbf.runtime.groups import until
+from jaxbf.runtime.settings import arithmetic_settings, using
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.experiment import Experiment, Outcome
 from jaxbf.studies.origins import Origin

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.execution.batches import chunk_size, map_batch
-from jaxbf.execution.programs import on_cpu
-from jaxbf.execution.sharing import shared
 from jaxbf.internals import as_function
 from jaxbf.model.data import Data
 from jaxbf.model.keys import as_key
 from jaxbf.model.row_labels import require_aligned
 from jaxbf.numerics.arrays import Array
+from jaxbf.runtime.batches import chunk_size, map_batch
+from jaxbf.runtime.programs import on_cpu
+from jaxbf.runtime.sharing import shared
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.digests import Digest
 from jaxbf.studies.traces import UserCode

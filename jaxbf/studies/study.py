@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxbf.comparison.factors import distinct_names
-from jaxbf.methods.method import whole_number
+from jaxbf.api.factors import distinct_names
+from jaxbf.estimators.method import whole_number
 from jaxbf.model.names import unknown_name
 from jaxbf.results.extras import require
 from jaxbf.results.result import user_stack_level

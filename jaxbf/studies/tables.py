@@ -24,7 +24,7 @@ def model_column(field: str, model: str) -> str:
     return f"{field}_{model}"
 
 
-class Findings(NamedTuple):
+class Estimates(NamedTuple):
     """What an analysis found for some replications. Arrays are shaped (replications, looks)."""
 
     log_bf: np.ndarray
@@ -37,7 +37,7 @@ class Findings(NamedTuple):
 
 
 def tabulate(
-    found: Findings, names: Sequence[str], replications: np.ndarray, condition: Condition
+    found: Estimates, names: Sequence[str], replications: np.ndarray, condition: Condition
 ) -> Table:
     """A row for each replication and look, without the condition's own columns."""
     shape = found.log_bf.shape

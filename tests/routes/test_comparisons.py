@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxbf
 from jaxbf import Model, Status, UnreliableWarning
-from jaxbf.comparison import jumping
+from jaxbf.api import jumping
 from jaxbf.results.fits import Convergence
 from tests.checks import assert_right
 from tests.routes.cases import FLAT, LINE, NORMAL, REGRESSION, Conjugate, assert_covers

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import jaxbf
-from jaxbf.methods import job
+from jaxbf.runtime import job
 from jaxbf.studies.experiment import Experiment
 from jaxbf.studies.method_records import is_recorded, record
 from tests.studies.cases import (

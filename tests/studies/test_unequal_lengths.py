@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import jaxbf
-from jaxbf.methods.job import Job
 from jaxbf.model.data import Data
+from jaxbf.runtime.job import Job
 
 RANDOM = np.random.default_rng(0)
 PRIOR = {"b": dist.Normal(0, 1)}

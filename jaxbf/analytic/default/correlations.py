@@ -29,7 +29,7 @@ from jaxbf.results.bayes_factor import BayesFactor
 
 _PERFECT = "The correlation is perfect (|r| = 1), which the model cannot produce. Check the data."
 _SERIES_TOLERANCE = 1e-9
-_TERMS_AT_ONCE, _MOST_TERMS = 16, 512
+_TERMS_AT_ONCE, _MAX_TERMS = 16, 512
 
 
 def correlation(
@@ -125,7 +125,7 @@ def _hypergeometric(a: Array, c: Array, z: Array) -> Integral:
         return jnp.where(rate >= 1, jnp.inf, term / total * rate / (1 - rate))
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
-        return (state[0] < _MOST_TERMS) & (remainder(*state) > _SERIES_TOLERANCE).any()
+        return (state[0] < _MAX_TERMS) & (remainder(*state) > _SERIES_TOLERANCE).any()
 
     def add_terms(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         k, term, total = state

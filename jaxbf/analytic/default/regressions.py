@@ -17,7 +17,7 @@ from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison, Membership
 
 MEDIUM_SCALE = math.sqrt(2) / 4
-MOST_SUBSET_PREDICTORS = 20
+MAX_SUBSET_PREDICTORS = 20
 
 _NAMES = "the predictors", "intercept only"
 _PERFECT = "The fit is perfect (R² = 1), so the residuals have zero variance. Check the data."
@@ -72,9 +72,9 @@ def regression_subsets(x: Any, y: Any, *, scale: Any = MEDIUM_SCALE) -> Comparis
         columns = None
     x, y = as_design(x, y, checks)
     n, p = x.shape[-2:]
-    if p > MOST_SUBSET_PREDICTORS:
+    if p > MAX_SUBSET_PREDICTORS:
         raise ValueError(
-            f"x has {p} predictors, but at most {MOST_SUBSET_PREDICTORS} can have all their "
+            f"x has {p} predictors, but at most {MAX_SUBSET_PREDICTORS} can have all their "
             "subsets scored. Drop some, or compare chosen subsets with regression()."
         )
     labels = [f"x{j}" for j in range(p)] if columns is None else [str(name) for name in columns]

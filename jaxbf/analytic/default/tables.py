@@ -25,7 +25,7 @@ from jaxbf.results.bayes_factor import BayesFactor
 
 Fixed: TypeAlias = Literal["nothing", "total", "rows", "both"]
 
-MOST_TABLES = 1_000_000
+MAX_TABLES = 1_000_000
 """The most tables with given margins that are summed over."""
 
 _NAMES = "association", "independence"
@@ -79,9 +79,9 @@ def _require_summable(table: Array, concentration: Array, checks: Checks) -> Non
     with np.errstate(invalid="ignore"):
         smallest = namespace(table).minimum(table.sum(-1).min(-1), table.sum(-2).min(-1))
     checks.require(
-        (concentration == 1) | (smallest <= MOST_TABLES),
+        (concentration == 1) | (smallest <= MAX_TABLES),
         'fixed="both" needs a margin of at most {:,}, unless concentration is 1.',
-        MOST_TABLES,
+        MAX_TABLES,
     )
 
 
@@ -123,7 +123,7 @@ def _fixed_margins(a: Array, cells: Array) -> Integral:
     move = jnp.array([1.0, -1.0, -1.0, 1.0]).reshape(4, *[1] * a.ndim)
     first = cells - jnp.minimum(cells[0], cells[3]) * move
     tables = jnp.minimum(first[1], first[2]) + 1
-    to_sum = jnp.where((a != 1) & (tables <= MOST_TABLES + 1), tables, 0)
+    to_sum = jnp.where((a != 1) & (tables <= MAX_TABLES + 1), tables, 0)
 
     def add_table(k: Array, log_sum: Array) -> Array:
         return jnp.where(k < to_sum, jnp.logaddexp(log_sum, log_weight(first + k * move)), log_sum)

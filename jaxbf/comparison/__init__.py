@@ -1,1 +1,0 @@
-"""Bayes factors, model probabilities and information criteria."""

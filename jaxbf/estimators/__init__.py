@@ -1,0 +1,1 @@
+"""The methods that users choose among."""

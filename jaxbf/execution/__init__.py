@@ -1,1 +1,0 @@
-"""Lays work over chunks, threads and devices."""

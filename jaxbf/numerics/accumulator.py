@@ -1,0 +1,158 @@
+"""Running sums of weights, kept in log space, and the estimate and diagnostics they give."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxbf.numerics.arrays import Array, barrier, namespace
+from jaxbf.numerics.pareto import pareto_k
+from jaxbf.numerics.points import REPLICATES
+
+TAIL = 48
+"""How many of the largest weights are kept, for the Pareto fit."""
+
+WIDENING = 1.155
+"""With it, four errors from 32 replicates cover as often as four standard deviations would."""
+
+
+class Accumulator(NamedTuple):
+    """Sums for each replicate, on the last axis, in units of that replicate's largest weight."""
+
+    peak: Array
+    """The log of the largest weight."""
+    total: Array
+    squares: Array
+    peak_at: Array
+    nan_at: Array
+    """The index of a point whose weight was NaN or infinite, and was counted as zero; else -1."""
+    tail: Array
+    """The largest log weights of all, in falling order."""
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        xp = namespace(self, other)
+        peak = xp.maximum(self.peak, other.peak)
+        with np.errstate(over="ignore"):
+            mine, theirs = xp.exp(self.peak - peak), xp.exp(other.peak - peak)
+        return Accumulator(
+            peak,
+            self.total * mine + other.total * theirs,
+            self.squares * mine**2 + other.squares * theirs**2,
+            xp.where(other.peak > self.peak, other.peak_at, self.peak_at),
+            xp.maximum(self.nan_at, other.nan_at),
+            -xp.sort(-xp.concatenate([self.tail, other.tail], -1), -1)[..., :TAIL],
+        )
+
+
+def accumulate(
+    log_weights: Callable[[Array], Array], start: Array, stop: Array, lanes: int, dtype: Any
+) -> Accumulator:
+    """Accumulator the points from `start` to `stop`, given the log weights of each block of lanes.
+
+    Each lane keeps its own sums, so that nothing is reduced until the end.
+    """
+    lane = jnp.arange(lanes, dtype=jnp.int32)
+    nothing = np.finfo(dtype).min
+
+    def step(index: Array, sums: tuple) -> tuple:
+        peak, total, squares, peak_step, nan_step = sums
+        first, last = (
+            jnp.clip(i - index * lanes, 0, lanes).astype(jnp.int32) for i in (start, stop)
+        )
+        new = barrier(jnp.where((lane >= first) & (lane < last), log_weights(index), -np.inf))
+        index, broken = index.astype(jnp.int32), ~(new < np.inf)
+        higher = (new > peak) & ~broken
+        ratio = barrier(jnp.exp(jnp.where(broken, -np.inf, -jnp.abs(new - peak))))
+        return (
+            jnp.where(higher, new, peak),
+            jnp.where(higher, total * ratio + 1, total + ratio),
+            jnp.where(higher, squares * ratio**2 + 1, squares + ratio**2),
+            jnp.where(higher, index, peak_step),
+            jnp.where(broken, index, nan_step),
+        )
+
+    zero, never = jnp.zeros(lanes, dtype), jnp.full(lanes, -1, jnp.int32)
+    sums = (jnp.full(lanes, nothing, dtype), zero, zero, never + 1, never)
+    return _by_replicate(*lax.fori_loop(start // lanes, -(-stop // lanes), step, sums))
+
+
+def _by_replicate(
+    peak: Array, total: Array, squares: Array, peak_step: Array, nan: Array
+) -> Accumulator:
+    lanes = len(peak)
+    indices = (steps.astype(int) * lanes + jnp.arange(lanes) for steps in (peak_step, nan))
+    peak_at, nan_at = (each.reshape(-1, REPLICATES) for each in indices)
+    peak, total, squares = (x.astype(float).reshape(-1, REPLICATES) for x in (peak, total, squares))
+    top = peak.max(0)
+    scale = jnp.exp(peak - top)
+    # Each lane's largest weight stands in for its order statistics: few lanes hold two of them.
+    candidates = peak.reshape(-1, min(lanes, max(128, min(lanes // 4, 1024)))).max(0) - top.max()
+    tail = lax.top_k(
+        jnp.pad(candidates, (0, TAIL), "constant", constant_values=-np.inf).astype(jnp.float32),
+        TAIL,
+    )[0]
+    return Accumulator(
+        top,
+        (total * scale).sum(0),
+        (squares * scale**2).sum(0),
+        jnp.where(peak == top, peak_at, 0).max(0),
+        jnp.maximum(nan_at.max(0), -1),
+        tail + top.max(),
+    )
+
+
+class Summary(NamedTuple):
+    """What a sums says of the mean weight."""
+
+    log_mean: Array
+    error: Array
+    """The standard error of `log_mean`."""
+    effective_sample_size: Array
+    largest_share: Array
+    unseen_share: Array
+    """What the tail suggests lies beyond the largest weight; it is part of the error."""
+    pareto_k: Array
+    peak_at: Array
+    nan_at: Array
+    """These two hold indices on a last axis: of heavy points, the heaviest first, and of NaNs."""
+
+
+def summarise(sums: Accumulator, count: Array, independent: bool = False) -> Summary:
+    """The error comes from the replicates' spread, or the points' own if they are independent."""
+    xp = namespace(sums, count)
+    count = xp.asarray(count) * 1.0
+    top = sums.peak.max(-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        scale = xp.exp(sums.peak - top)
+        totals = sums.total * scale
+        total = totals.sum(-1)
+        concentration = (sums.squares * scale**2).sum(-1) / total**2
+        if independent:
+            variance = xp.maximum(concentration * count - 1, 0) / (count - 1)
+        else:
+            sizes = xp.ceil((count - np.arange(REPLICATES)) / REPLICATES)
+            residuals = totals / total[..., None] - sizes / count
+            variance = WIDENING**2 * (residuals**2).sum(-1) * REPLICATES / (REPLICATES - 1)
+        # A weight that stands far above the others hints at larger ones, not yet drawn.
+        k = pareto_k(xp.exp(sums.tail - top))
+        reach = k.clip(0.6, 0.9) / (1 - k.clip(0.6, 0.9))
+        unseen = xp.maximum(1 / total - 2 * concentration, 0) * reach
+        best = xp.take_along_axis(sums.peak_at, sums.peak.argmax(-1, keepdims=True), -1)
+        return Summary(
+            xp.log(total) + top[..., 0] - xp.log(count),
+            xp.sqrt(variance + unseen**2),
+            xp.where(total > 0, 1 / concentration, 0),
+            1 / total,
+            unseen,
+            k,
+            xp.concatenate([best, sums.peak_at[..., :7]], -1),
+            sums.nan_at.reshape(*total.shape, 8, -1).max(-1),
+        )
+
+
+def pareto_limit(count: int) -> float:
+    """The largest Pareto k at which this many draws can be trusted (Vehtari et al. 2024)."""
+    return min(1 - 1 / math.log10(max(count, 11)), 0.7)

@@ -1,0 +1,1 @@
+"""Where and how work runs: compiled programs, drivers, threads, devices and chunks."""

@@ -1,0 +1,258 @@
+"""A checked model and its data, and the way to run a stage on every data set."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbf.model import checks
+from jaxbf.model.data import Data
+from jaxbf.model.indices import stray_index
+from jaxbf.model.keys import as_seed
+from jaxbf.model.likelihood import with_rank
+from jaxbf.model.model import Arrays, Model
+from jaxbf.model.padding import target_for
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.hashing import derive
+from jaxbf.runtime.batches import chunk_size, map_batch
+from jaxbf.runtime.programs import on_cpu, tracing
+from jaxbf.runtime.sharing import SharedProgram
+
+FEW = 128
+
+Stage = Callable[..., Any]
+"""A pure function `(target, data, seed, *arguments, **settings)` for one data set."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model and any number of data sets. Stages' results lead with an axis over these."""
+
+    target: Target
+    shared: Arrays
+    batched: Arrays
+    seeds: Array
+    chunk: int
+    """How many data sets go into one call of a program."""
+    many: bool
+    """Whether the data sets are enough to repay compiling the whole search as one program."""
+    lengths: Arrays = field(default_factory=dict)
+    """The true lengths of the batched entries that are padded."""
+    by_length: bool = False
+    """Whether the model would see the padding, so that each length must run apart, without it."""
+    prepared: dict = field(default_factory=dict)
+    """What the stages have worked out from long data."""
+
+    @classmethod
+    def start(cls, model: Model, data: Data, key: Any, stream: int = 0) -> Self:
+        """Check the model against the data's shapes. `stream` tells like-named models apart."""
+        target, by_length = target_for(model, data)
+        identity = zlib.crc32(repr((model.name, *model.prior)).encode())
+        seeds = derive(as_seed(key), np.uint32(identity), stream, np.arange(data.size))
+        shared = {name: data[name] for name in target.layout if name not in data.batch}
+        batched = {name: data[name] for name in target.layout if name in data.batch}
+        lengths = {name: data.lengths[name] for name in batched if name in data.lengths}
+        chunk = chunk_for(target, data.size)
+        return cls(target, shared, batched, seeds, chunk, data.size > FEW, lengths, by_length)
+
+    @property
+    def size(self) -> int:
+        return len(self.seeds)
+
+    @property
+    def data(self) -> Arrays:
+        """Every entry with a leading axis, of length 1 if all data sets share it."""
+        return {name: value[None] for name, value in self.shared.items()} | dict(self.batched)
+
+    def usage(self) -> dict[str, checks.Usage]:
+        """Which observed values count, and which are possible."""
+        if self.target.model.likelihood is None:
+            return {name: self._real_rows(name) for name in self.lengths}
+        if not self.by_length:
+            return self.run(_usage, together=None, brief=True)
+
+        def padded(job: Job, _indices: Array) -> dict[str, checks.Usage]:
+            shapes = {name: value.shape[1:] for name, value in self.data.items()}
+            used = job.usage().items()
+            return {k: checks.Usage(*(_widen(f, shapes[k]) for f in each)) for k, each in used}
+
+        return self._each_length(padded)
+
+    def strays(self) -> Array:
+        """For each data set, an index that runs past its array and that length; or zeros."""
+        if not self.target.looks_up:
+            return np.zeros((self.size, 2), int)
+        return self.run(_stray_index, together=None, brief=True)
+
+    def _real_rows(self, name: str) -> checks.Usage:
+        value = self.batched[name]
+        real = with_rank(np.arange(value.shape[1]) < self.lengths[name][:, None], value.ndim)
+        return checks.Usage(*(np.broadcast_to(flags, value.shape) for flags in (real, True)))
+
+    def _unpadded(self) -> Self:
+        """A job of data sets that all have one length, as its model must see them."""
+        if not self.by_length:
+            return self
+        cut = {name: self.batched[name][:, : each[0]] for name, each in self.lengths.items()}
+        batched, chunk = {**self.batched, **cut}, min(self.chunk, 16)
+        return replace(self, batched=batched, chunk=chunk, lengths={}, by_length=False)
+
+    def _each_length(self, run: Callable[["Job", Array], Any]) -> Any:
+        """`run(job, indices)` for the data sets of each length, put back in their order."""
+        _, kinds = np.unique([*self.lengths.values()], axis=1, return_inverse=True)
+        groups = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+        parts = [run(self.subset(indices)._unpadded(), indices) for indices in groups]
+        return select(concatenate(parts), np.argsort(np.concatenate(groups)))
+
+    def subset(self, indices: Array) -> Self:
+        batched, seeds, lengths = select((self.batched, self.seeds, self.lengths), indices)
+        return replace(self, batched=batched, seeds=seeds, lengths=lengths)
+
+    def singly(self) -> list[Self]:
+        """A job for each data set, which runs the programs that one data set alone would."""
+        jobs = (replace(self.subset([index])._unpadded(), lengths={}) for index in range(self.size))
+        return [job._alone() for job in jobs]
+
+    def _alone(self) -> Self:
+        shared = {**self.shared, **select(self.batched, 0)}
+        prepared = {} if self.batched else self.prepared
+        return replace(self, shared=shared, batched={}, chunk=1, many=False, prepared=prepared)
+
+    def reseeded(self, *labels: int) -> Self:
+        """The same job with fresh randomness."""
+        return replace(self, seeds=derive(self.seeds, *labels))
+
+    def run(
+        self,
+        stage: Stage,
+        *each: Any,
+        common: tuple = (),
+        together: int | None = 1,
+        brief: bool = False,
+        **settings: Any,
+    ) -> Any:
+        """`stage(target, data, seed, *each, *common, **settings)` for every data set.
+
+        Args:
+            each: Arguments with a leading axis over data sets.
+            common: Arguments that all data sets share. New values do not recompile.
+            together: How many data sets a CPU handles side by side; None for a whole chunk.
+            brief: Whether to compile quickly, at some cost in speed.
+            settings: Hashable constants. New values compile a new program.
+        """
+        if self.by_length:
+            given = {"common": common, "together": together, "brief": brief, **settings}
+            return self._each_length(lambda job, at: job.run(stage, *select(each, at), **given))
+        together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
+        bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
+        program = self.target.program(
+            (stage, together, *settings.items()), lambda: SharedProgram(bound, brief)
+        )
+        items = self.batched, self.seeds, each, np.arange(self.size)
+        return map_batch(
+            lambda part: program(self.prepared, self.shared, common, part), items, self.chunk
+        )
+
+    def run_where(
+        self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any, **same: Any
+    ) -> Any:
+        """`run(job, *each, **same)` for the data sets that need it; `otherwise` for the rest."""
+        if tracing():
+            return choose(needed, run(self, *each, **same), otherwise)
+        indices = np.flatnonzero(needed)
+        if not indices.size:
+            return otherwise
+        return update(otherwise, indices, run(self.subset(indices), *select(each, indices), **same))
+
+
+def run_one(job: Job, stage: Stage, *arguments: Any, **settings: Any) -> Any:
+    """Run a stage on a job of one data set."""
+    return select(job.run(stage, common=arguments, **settings), 0)
+
+
+def chunk_for(target: Target, size: int) -> int:
+    """Enough data sets to hide a call's overhead, and few enough to fit in memory."""
+    elements = target.data_size + target.dimension**2 + 64
+    budget, most = (2**20, 256) if on_cpu() else (2**23, 2**16)
+    fitting = min(most, 2 ** (budget // elements).bit_length() // 2)
+    # A short batch still goes to several cores.
+    return size if tracing() else chunk_size(size if size < 3 else max(size // 8, 2), fitting)
+
+
+def _over_data_sets(
+    stage: Stage, together: int, shared: Arrays, common: tuple, items: tuple
+) -> Any:
+    def one(item: tuple) -> Any:
+        batched, seed, each, _ = item
+        return stage({**shared, **batched}, seed, *each, *common)
+
+    count = len(items[1])
+    if count == 1:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(select(items, 0)))
+    if together >= count:
+        return jax.vmap(one)(items)
+    if together > 1:
+        return jax.lax.map(one, items, batch_size=together)
+
+    # A short chunk repeats its last data set, which need not be run again.
+    def step(position: Array, results: Any) -> Any:
+        return jax.tree.map(
+            lambda a, b: a.at[position].set(b), results, one(select(items, position))
+        )
+
+    one = jax.jit(one)
+    shapes = jax.eval_shape(one, select(items, 0))
+    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), shapes)
+    return jax.lax.fori_loop(0, items[-1][-1] - items[-1][0] + 1, step, blank)
+
+
+def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage]:
+    return checks.usage(target, data)
+
+
+def _stray_index(target: Target, data: Arrays, _seed: Array) -> Array:
+    return stray_index(target, data)
+
+
+def _widen(flags: Array, shape: tuple[int, ...]) -> Array:
+    """Each data set's flags, with False added up to this shape."""
+    extra = [(0, full - length) for full, length in zip(shape, flags.shape[1:], strict=True)]
+    return namespace(flags).pad(flags, [(0, 0), *extra])
+
+
+def select(tree: Any, index: Any) -> Any:
+    """Index the leading axis of every leaf."""
+    index = np.asarray(index) if isinstance(index, list) else index
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def concatenate(trees: list[Any]) -> Any:
+    """Join trees of arrays along their leading axis."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *trees)
+
+
+def update(tree: Any, indices: Array, part: Any) -> Any:
+    """A copy of a tree of NumPy arrays, with these places on the leading axis replaced."""
+
+    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = np.array(whole, np.result_type(whole, new))
+        whole[indices] = new
+        return whole
+
+    return jax.tree.map(replaced, tree, part)
+
+
+def choose(flags: Array, first: Any, second: Any) -> Any:
+    """For each place on the leading axis, the first tree's values if flagged, else the second's."""
+    xp = namespace(flags, first, second)
+    return jax.tree.map(
+        lambda a, b: xp.where(flags.reshape(flags.shape + (1,) * (a.ndim - flags.ndim)), a, b),
+        first,
+        second,
+    )

@@ -1,0 +1,1 @@
+"""The checks of a model that no estimator makes: its priors, its rounding and its NaNs."""
