@@ -14,8 +14,7 @@ import pytest
 import jaxbf
 from benchmarks.cases.studies import batch_of, logistic_data, yardstick
 from benchmarks.harness.timing import best_seconds
-from jaxbf.runtime.programs import on_cpu
-from jaxbf.runtime.workers import worker_count
+from jaxbf.runtime.devices import on_cpu, worker_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbf.UnreliableWarning")
 

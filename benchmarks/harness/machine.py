@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 from benchmarks.harness.tasks import isolated
-from jaxbf.runtime.workers import worker_count
+from jaxbf.runtime.devices import worker_count
 
 LIBRARIES = ["jaxbf", "jax", "jaxlib", "numpy", "scipy", "numpyro"]
 PEERS = ["numba", "blackjax", "nautilus-sampler", "pymc"]

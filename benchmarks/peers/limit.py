@@ -8,8 +8,9 @@ import numpy as np
 
 from benchmarks.harness.timing import best_seconds
 from jaxbf.numerics import special
-from jaxbf.runtime.programs import Program, on_cpu
-from jaxbf.runtime.workers import map_tasks, worker_count
+from jaxbf.runtime.devices import on_cpu, worker_count
+from jaxbf.runtime.programs import Program
+from jaxbf.runtime.workers import map_tasks
 
 TERMS = 6
 

@@ -12,8 +12,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import multivariate_normal, norm
 
-from jaxbf.runtime.programs import on_cpu
-from jaxbf.runtime.workers import worker_count
+from jaxbf.runtime.devices import on_cpu, worker_count
 
 SCALE = 2.5
 
@@ -42,15 +41,20 @@ def prior_monte_carlo(key, design, y):
     return logsumexp(jax.lax.map(block, jax.random.split(key, blocks))) - np.log(2048 * blocks)
 
 
-def nuts_and_bridge(key, design, y, draws=400):
-    import blackjax
-
+def nuts_and_bridge(key, design, y):
     def log_density(beta):
         return log_prior(beta) + log_likelihood(beta, design, y)
 
+    return bridged_nuts(key, log_density, jnp.zeros(design.shape[1]))
+
+
+def bridged_nuts(key, log_density, start, draws=400):
+    """BlackJAX's NUTS and a normal bridge. This many draws give the yardstick an RMSE of 0.01."""
+    import blackjax
+
     warm_key, chain_key, proposal_key = jax.random.split(key, 3)
     warm_up = blackjax.window_adaptation(blackjax.nuts, log_density)
-    (state, settings), _ = warm_up.run(warm_key, jnp.zeros(design.shape[1]), 100)
+    (state, settings), _ = warm_up.run(warm_key, start, 100)
 
     def step(state, key):
         state, _ = blackjax.nuts(log_density, **settings).step(key, state)
@@ -62,7 +66,8 @@ def nuts_and_bridge(key, design, y, draws=400):
     gaussian = fitting.mean(0), jnp.atleast_2d(jnp.cov(fitting.T))
     proposed = jax.random.multivariate_normal(proposal_key, *gaussian, (draws,))
     at_kept, at_proposed = (
-        log_density(x) - multivariate_normal.logpdf(x, *gaussian) for x in (kept, proposed)
+        jax.vmap(log_density)(x) - multivariate_normal.logpdf(x, *gaussian)
+        for x in (kept, proposed)
     )
 
     def improve(_, log_z):
@@ -105,19 +110,25 @@ BASELINES = {"prior MC": prior_monte_carlo, "NUTS+bridge": nuts_and_bridge, "SMC
 def log_factors(log_evidence):
     """A function from a batch of data sets to their log Bayes factors."""
 
-    @jax.jit
-    @jax.vmap
-    def many(key, x, y):
-        design, keys = jnp.stack([jnp.ones_like(x), x], 1), jax.random.split(key)
+    def log_factor(key, data):
+        design, y = jnp.stack([jnp.ones_like(data["x"]), data["x"]], 1), data["y"].astype(float)
+        keys = jax.random.split(key)
         return log_evidence(keys[0], design, y) - log_evidence(keys[1], design[:, :1], y)
 
+    return on_every_core(log_factor)
+
+
+def on_every_core(function, together=8):
+    """From `function(key, data)` for one data set, a function of a batch."""
+    many = jax.jit(jax.vmap(function))
+
     def run(data):
-        count = len(data["x"])
-        keys, y = jax.random.split(jax.random.key(0), count), data["y"].astype(float)
-        chunks = np.arange(count).reshape(-1, 8 if on_cpu() else count)
+        count = len(data["y"])
+        keys = jax.random.split(jax.random.key(0), count)
+        chunks = np.arange(count).reshape(-1, together if on_cpu() else count)
 
         def one(rows):
-            return np.asarray(many(keys[rows], data["x"][rows], y[rows]))
+            return np.asarray(many(keys[rows], {name: each[rows] for name, each in data.items()}))
 
         with ThreadPoolExecutor(worker_count()) as pool:
             return np.concatenate(list(pool.map(one, chunks)))

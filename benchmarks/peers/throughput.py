@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxbf.runtime.workers import worker_count
+from jaxbf.runtime.devices import worker_count
 
 
 def _cell(index, cells):

@@ -11,8 +11,7 @@ from benchmarks.harness.figures import curve, panels, style
 from benchmarks.harness.rows import grouped, having, slope
 from benchmarks.harness.tasks import Task
 from benchmarks.harness.timing import cold_and_warm
-from jaxbf.runtime.programs import on_cpu
-from jaxbf.runtime.workers import worker_count
+from jaxbf.runtime.devices import on_cpu, worker_count
 
 # For the quick form and for the full one. The largest sizes of all are in the calls section.
 COUNTS = {

@@ -23,7 +23,8 @@ from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.quadrature import TOLERANCE, Integral
 from jaxbf.results.status import Status
 from jaxbf.runtime.batches import chunk_size, map_batch
-from jaxbf.runtime.programs import Program, on_cpu, tracing
+from jaxbf.runtime.devices import on_cpu, tracing
+from jaxbf.runtime.programs import Program
 
 Kernel: TypeAlias = Callable[..., Integral]
 """Takes values, then vectors, then settings. Data sets lie on the last axis of every array."""

@@ -11,10 +11,11 @@ from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.linear import in_blocks
+from jaxbf.numerics.trees import concatenate
 from jaxbf.results.evidence import Evidence
 from jaxbf.runtime.batches import map_batch
-from jaxbf.runtime.densities import BLOCK
-from jaxbf.runtime.job import Job, concatenate, run_one
+from jaxbf.runtime.job import Job, run_one
+from jaxbf.runtime.resampling import BLOCK
 
 
 class Draws(NamedTuple):

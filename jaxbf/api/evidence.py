@@ -13,6 +13,8 @@ from jaxbf.estimators.auto import Auto
 from jaxbf.estimators.bridge import Bridge
 from jaxbf.estimators.grid import Grid
 from jaxbf.estimators.method import Estimate, Method
+from jaxbf.estimators.verdicts import rounding_error
+from jaxbf.inference.policy import MAX_ROUNDING
 from jaxbf.model import checks
 from jaxbf.model.data import Data
 from jaxbf.model.indices import misindexed_data_sets
@@ -20,13 +22,11 @@ from jaxbf.model.model import Arrays, Model
 from jaxbf.model.samples import one_for_each
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, in_64_bit_mode, namespace
+from jaxbf.numerics.trees import choose, select, update
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.fingerprints import Observations, fingerprint, require_same_observations
 from jaxbf.results.status import Diagnosis, first_diagnosis, status_of
-from jaxbf.runtime.averaging import MAX_ROUNDING, rounding_error
-from jaxbf.runtime.job import Job, choose, select, update
-from jaxbf.runtime.programs import tracing
-from jaxbf.runtime.workers import side_by_side
+from jaxbf.runtime.job import Job, each_job
 from jaxbf.verification.estimates import verified
 from jaxbf.verification.improper import diverges, require_shared
 from jaxbf.verification.log_factorials import factorial_rounding
@@ -70,7 +70,7 @@ def evidences(
     """Each model's evidence, after checking all of them. It does not warn."""
     method, inputs = prepare(models, data, method, key, batch, samples)
     if isinstance(method, Auto) and not inputs[0].is_batch:
-        return side_by_side(lambda each: each.evidence(method), inputs)
+        return each_job(lambda each: each.evidence(method), inputs)
     return [each.evidence(method) for each in inputs]
 
 
@@ -132,21 +132,21 @@ class Checked:
         x, invalid = unconstrain_samples(self.job, samples, self.is_batch, self.invalid)
         return replace(self, invalid=invalid, samples=x)
 
-    def for_variant(self, model: Model, data: Data, label: int) -> "Checked":
+    def for_variant(self, model: Model, data: Data, label: str) -> "Checked":
         """The same data under a variant of the model, with a random stream of its own."""
         job = replace(Job.start(model, data, 0), seeds=self.job.reseeded(label).seeds)
         return replace(self, job=job, samples=None)
 
     def on_valid(self, run: Any) -> Any:
         """`run(job)`, with NaN in the real-valued results of data sets that are invalid."""
-        if not tracing() and not self.invalid.any():
+        if not self.job.is_traced and not self.invalid.any():
             return run(self.job)
 
         def blank(leaf: Array) -> Array:
             shape = (self.job.size, *leaf.shape[1:])
             return np.full(shape, np.nan if leaf.dtype.kind == "f" else 0, leaf.dtype)
 
-        if tracing():
+        if self.job.is_traced:
             found = run(self.job)
             return choose(self.invalid, jax.tree.map(blank, found), found)
         valid = np.flatnonzero(~self.invalid)
@@ -171,7 +171,7 @@ class Checked:
             return exact, np.zeros((self.job.size, draws, 0))
         # An estimator would spend its whole budget on an improper posterior.
         rest = replace(self, invalid=self.invalid | self.endless)
-        hopeless = not tracing() and rest.invalid.all()
+        hopeless = not self.job.is_traced and rest.invalid.all()
         estimate = _nothing(self.job, draws) if hopeless else rest._estimate(method, draws)
         return self.wrap(estimate, type(method).__name__), estimate.draws
 
@@ -233,7 +233,7 @@ def _check_values(job: Job, is_batch: bool) -> Checked:
     invalid = checks.invalid_data_sets(data, used, job.size)
     invalid = invalid | misindexed_data_sets(job.strays())
     fingerprints = {}
-    if not tracing():
+    if not job.is_traced:
         for name in data if job.target.observed is None else job.target.observed:
             found = fingerprint(data[name], used[name].kept if name in used else None)
             fingerprints[name] = np.broadcast_to(found, job.size)

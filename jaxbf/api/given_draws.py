@@ -6,15 +6,15 @@ import jax
 import numpy as np
 
 from jaxbf.api import weighted_draws
-from jaxbf.estimators.method import require_host
 from jaxbf.model.likelihood import with_rank
 from jaxbf.model.model import Arrays
 from jaxbf.model.samples import read_samples, unconstrain_draw
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.trees import select
 from jaxbf.runtime.batches import map_batch
-from jaxbf.runtime.densities import log_densities
-from jaxbf.runtime.job import Job, run_one, select
+from jaxbf.runtime.job import Job, require_host, run_one
+from jaxbf.runtime.runner import Runner
 
 CHUNK = 4096
 
@@ -59,8 +59,8 @@ def _unconstrain_weighted(
     x, fault = _unconstrain(job, used)
     if fault:
         return nothing, fault
-    _, log_likelihood = log_densities(job, x.reshape(-1, x.shape[-1]), job.target.uncentred())
-    generator = np.random.default_rng(int(job.reseeded(12).seeds[0]))
+    _, log_likelihood = Runner.of(job).problem().log_densities(x.reshape(-1, x.shape[-1]).T)
+    generator = np.random.default_rng(int(job.reseeded("resampling").seeds[0]))
     heights = log_likelihood.reshape(weights.shape)
     return weighted_draws.resample(x, weights, heights, length, generator), ""
 

@@ -12,9 +12,8 @@ from jaxbf.model.parameters import given_parameters
 from jaxbf.model.target import Target
 from jaxbf.model.values import log_likelihoods
 from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.trees import select
 from jaxbf.runtime.batches import chunk_size, map_batch
-from jaxbf.runtime.job import select
-from jaxbf.runtime.programs import on_cpu, tracing
 
 CHECKED = 16
 """At this many draws, the compiled likelihood must agree with the written one."""
@@ -39,10 +38,10 @@ def log_likelihood(
         def run(part: tuple) -> Array:
             return job.run(_evaluate, common=(part[1],), plain=plain).T
 
-        chunk = chunk_size(count, 2**16 if on_cpu() else 2**20)
+        chunk = chunk_size(count, 2**16)
         return map_batch(run, (np.empty((count, 0)), values), chunk)
 
-    result = evaluate(values, count, plain := tracing() or count <= CHECKED or not values)
+    result = evaluate(values, count, plain := job.is_traced or count <= CHECKED or not values)
     if not plain:
         # Cancellation shows most where the log likelihood is near its peak.
         best = np.argpartition(-np.fmax.reduce(result, 1), CHECKED)[:CHECKED]

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.api.evidence import Batch, Checked, check_inputs
-from jaxbf.estimators.scout import Parts, check_dimension, scout
+from jaxbf.estimators.mode_search import check_dimension, dense_effort, one_round
+from jaxbf.inference.search import Search
 from jaxbf.model.bijectors import Centring, Point
 from jaxbf.model.likelihood import count_terms
 from jaxbf.model.model import Arrays, Model
@@ -16,8 +17,10 @@ from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.results.fits import MaximumLikelihood, MaximumPosterior
 from jaxbf.results.status import Diagnosis, first_diagnosis, status_of
 from jaxbf.runtime.job import Job
+from jaxbf.runtime.problems import Objective
+from jaxbf.runtime.runner import Runner
 
-ROUNDS = 4
+ROUNDS = 2
 AGREEMENT = 1e-4
 
 
@@ -71,10 +74,10 @@ def _users_density(
     return sum(log_priors), target.log_likelihood(parameters, data)
 
 
-def _maximise(checked: Checked, parts: Parts) -> tuple[Array, ...]:
+def _maximise(checked: Checked, objective: Objective) -> tuple[Array, ...]:
     """The parameters, the maximum, the number of observations and the status."""
     check_dimension(checked.job)
-    parameters, value, terms, settled = checked.on_valid(partial(_search, parts=parts))
+    parameters, value, terms, settled = checked.on_valid(partial(_search, objective=objective))
     diagnosis = first_diagnosis(
         (~(value < np.inf), Diagnosis.NAN_LIKELIHOOD),
         (value == -np.inf, Diagnosis.NO_SUPPORT),
@@ -84,17 +87,23 @@ def _maximise(checked: Checked, parts: Parts) -> tuple[Array, ...]:
     return ordered, *checked.shaped((value, terms, status_of(checked.diagnosis(diagnosis))))
 
 
-def _search(job: Job, parts: Parts) -> tuple[Array, ...]:
+def _search(job: Job, objective: Objective) -> tuple[Array, ...]:
     """Two independent searches. Where there is a kink or an edge, their agreement must do."""
     target = job.target
     if not target.dimension:
         x, settled = np.zeros((job.size, 0)), np.ones(job.size, bool)
-        return *job.run(_report, x, parts=parts), settled
-    rounds = ROUNDS + 4 * min(sum(target.integers), 16)
-    centring, rows = target.uncentred(job.size), np.arange(job.size)
-    searches = [
-        scout(job.reseeded(n), centring=centring, parts=parts, rounds=rounds) for n in range(2)
-    ]
+        return *job.run(_report, x, objective=objective), settled
+    effort = dense_effort(target)._replace(tolerance=1e-10, steps=60, crossover=True, modes=32)
+    runner, rows = Runner.of(job, objective), np.arange(job.size)
+
+    def searched(runner: Runner) -> Search:
+        search = one_round(runner, None, effort)
+        for number in range(1, ROUNDS + 4 * min(sum(target.integers), 16)):
+            search = one_round(runner.reseeded(number), search, effort)
+        return search
+
+    with np.errstate(all="ignore"):
+        searches = [searched(runner.reseeded("maximum", number)) for number in range(2)]
     xp = namespace(searches)
     value, x, converged = (
         xp.concatenate([getattr(each.modes, field) for each in searches], 1)
@@ -104,10 +113,10 @@ def _search(job: Job, parts: Parts) -> tuple[Array, ...]:
     with np.errstate(invalid="ignore"):
         gap = abs(searches[0].modes.value.max(1) - searches[1].modes.value.max(1))
     settled = (gap < AGREEMENT) | (converged[rows, best] & (not any(target.integers)))
-    return *job.run(_report, x[rows, best], parts=parts), settled
+    return *job.run(_report, x[rows, best], objective=objective), settled
 
 
-def _report(target: Target, data: Arrays, _seed: Array, x: Array, parts: Parts) -> tuple:
+def _report(target: Target, data: Arrays, _seed: Array, x: Array, objective: Objective) -> tuple:
     parameters, _ = target.constrain(x, data)
-    value = sum(parts(target, x, data, target.uncentred()))
+    value = sum(objective(target, x, data, target.uncentred()))
     return parameters, value, count_terms(target.model, parameters, target.entries(data))

@@ -114,4 +114,4 @@ def _squared(checked: Checked, data: Data) -> Checked:
     squared = variant(
         model, "likelihood squared", lambda p, d: 2 * total_log_likelihood(model, p, d)
     )
-    return checked.for_variant(squared, data, 9)
+    return checked.for_variant(squared, data, "squared")

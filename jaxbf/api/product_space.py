@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxbf.api.evidence import Batch, exact_estimate, prepare
 from jaxbf.api.factors import comparison, require_several
-from jaxbf.estimators.method import Method, require_host, whole_number
-from jaxbf.estimators.stand_in import StandIn
+from jaxbf.estimators.fitted_proposal import BLOCK, FittedProposal
+from jaxbf.estimators.method import Method, whole_number
 from jaxbf.model.model import Model
 from jaxbf.numerics.arrays import Array
 from jaxbf.results.comparison import Comparison
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.status import Diagnosis, Status, status_of
-from jaxbf.runtime.densities import BLOCK, log_posterior
-from jaxbf.runtime.job import Job
+from jaxbf.runtime.job import Job, require_host
+from jaxbf.runtime.runner import Runner
 
 FITTED_DRAWS = 4096
 MAX_ERROR = 0.1
@@ -71,7 +71,7 @@ def product_space(
                 _log_weights(job, points[index], chains, draws) - level
                 for job, points, level in own
             ]
-            generator = np.random.default_rng(int(jobs[0].reseeded(15).seeds[0]))
+            generator = np.random.default_rng(int(jobs[0].reseeded("jumps").seeds[0]))
             shifts[index], spreads[index], jumps[index] = _run(np.stack(weights), generator)
 
     gaps = abs(shifts) / np.hypot(spreads, np.nan_to_num(errors, nan=np.inf))
@@ -87,12 +87,14 @@ def _log_weights(job: Job, x: Array, chains: int, draws: int) -> Array:
     """The posterior over the pseudo-prior: at each chain's start, then at each of its proposals."""
     if not job.target.dimension:
         return np.full((draws + 1, chains), exact_estimate(job).log_evidence[0])
-    pseudo_prior = StandIn.fit(job, x[chains:])._replace(gaussian=False)
-    starts = pseudo_prior.framed(x[:chains])
-    parts = [log_posterior(job, starts, pseudo_prior.centring) - pseudo_prior.log_density(starts)]
+    with np.errstate(all="ignore"):
+        pseudo_prior = FittedProposal.fit(Runner.of(job), x[chains:].T)._replace(normal=False)
+    problem, starts = pseudo_prior.runner.problem(), pseudo_prior.centred(x[:chains].T)
+    parts = [problem.log_posterior(starts) - pseudo_prior.log_density(starts)]
+    (seed,) = job.reseeded("pseudo-prior").seeds
     for block in range(-(-chains * draws // BLOCK)):
-        points, log_density = pseudo_prior.draw(job.reseeded(14).seeds[0], block, independent=True)
-        parts.append(log_posterior(job, points, pseudo_prior.centring) - log_density)
+        points, log_density = pseudo_prior.draw(seed, block, independent=True)
+        parts.append(problem.log_posterior(points) - log_density)
     return np.concatenate(parts)[: (draws + 1) * chains].reshape(-1, chains)
 
 

@@ -13,7 +13,7 @@ from jaxbf.api.savage_dickey import parents
 from jaxbf.estimators.auto import Auto
 from jaxbf.estimators.bridge import Bridge
 from jaxbf.estimators.laplace import Laplace
-from jaxbf.estimators.method import Method, require_host
+from jaxbf.estimators.method import Method
 from jaxbf.estimators.monte_carlo import MonteCarlo
 from jaxbf.model.data import Data
 from jaxbf.model.likelihood import total_log_likelihood
@@ -27,7 +27,7 @@ from jaxbf.numerics.violation import violation
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.routes import Restriction
 from jaxbf.results.status import Diagnosis, Status
-from jaxbf.runtime.job import Job
+from jaxbf.runtime.job import Job, require_host
 
 Condition = Callable[[Arrays, Arrays], Array]
 
@@ -73,7 +73,10 @@ def restriction(
     )
     proper = _proper_part(free.job, where)
     region = variant(proper, "prior mass of the region", partial(_wall, where), where)
-    inside, prior = free.for_variant(confined, table, 12), free.for_variant(region, table, 13)
+    inside, prior = (
+        free.for_variant(confined, table, "inside"),
+        free.for_variant(region, table, "region"),
+    )
     own = method if isinstance(method, Auto) else Auto()
 
     mass, whole = _prior_mass(prior, own), free.evidence(method)

@@ -22,8 +22,7 @@ from jaxbf.model.target import Target
 from jaxbf.model.walking import prior_of
 from jaxbf.numerics.arrays import Array, log_sum_exp, namespace
 from jaxbf.results.routes import DensityRatio
-from jaxbf.runtime.densities import prior_draws
-from jaxbf.runtime.programs import tracing
+from jaxbf.runtime.problems import prior_draws
 
 DRAWS = 4096
 
@@ -75,7 +74,7 @@ def density_ratio(method: Method, full: Checked, nested: Checked) -> DensityRati
     varies = job.target.measure(lambda data: any(parents(job.target, data, n) for n in tested))
     own = method if full.samples is None else Auto()
     # Neither Laplace's method nor a trace gives draws. The factor itself needs none.
-    draws = DRAWS * (varies and not isinstance(own, Laplace) and not tracing())
+    draws = DRAWS * (varies and not isinstance(own, Laplace) and not job.is_traced)
     below, x = nested.evidence_and_draws(own, draws)
     factor = ratio(full.evidence(method), below)
     if varies:

@@ -22,7 +22,8 @@ from jaxbf.model.parameters import complete, given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.runtime.batches import to_host
-from jaxbf.runtime.programs import Program, tracing
+from jaxbf.runtime.devices import tracing
+from jaxbf.runtime.programs import Program
 
 
 def simulate(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.compiler.graph import Node, Value, ancestors, is_op, varies
+from jaxbf.compiler.graph import Node, Value, ancestors, is_op, operations, varies
 from jaxbf.numerics.arrays import Array
 
 _KEEP_CURVATURE = frozenset(
@@ -19,6 +19,12 @@ _KEEP_CURVATURE = frozenset(
     take transpose unstack""".split()  # noqa: SIM905
 )
 _RISING_AND_CONVEX = frozenset({"exp", "softplus", "lax.max", "lax.expm1"})
+
+
+_RUGGED = frozenset(
+    """bump cond custom_vmap_call lapack lax.atan2 lax.ceil lax.cos lax.floor lax.rem lax.round
+    lax.sin lax.tan pure_callback reduce_max reduce_min remat2 scan sort while""".split()  # noqa: SIM905
+)
 
 
 class _Curvature(NamedTuple):
@@ -84,3 +90,8 @@ def _any(*flags: Array) -> Array:
         return True
     open_flags = [each for each in flags if each is not False]
     return reduce(jnp.logical_or, open_flags) if open_flags else False
+
+
+def is_rugged(outputs: Sequence[Value]) -> bool:
+    """Whether the graph oscillates, mixes, has a localised bump, or has a part that is opaque."""
+    return bool(operations(outputs) & _RUGGED)

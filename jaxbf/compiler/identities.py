@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.compiler.graph import Value, is_float, is_number, is_op, pointwise, varies
+from jaxbf.compiler.graph import Value, is_float, is_number, is_op, operations, pointwise, varies
 from jaxbf.numerics import special
 
 LARGEST_LOG_GAMMA_ARGUMENT = 1e13
@@ -67,7 +67,11 @@ def absolute(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    return pointwise("exp", lax.exp, x)
+    value = pointwise("exp", lax.exp, x)
+    # Such as a normal kernel, or the gap between two terms of a mixture.
+    return (
+        replace(value, inner=frozenset({"bump"})) if operations([x]) & {"square", "abs"} else value
+    )
 
 
 def logistic(x: Value) -> Value:
@@ -86,7 +90,7 @@ def softplus(x: Value) -> Value:
     """log(1 + exp(x)), as a linear part and the log of a factor between 1 and 2."""
     if is_op(x, "where") and not varies(x.inputs[0]) and not any(b.shape for b in x.inputs[1:]):
         return where(x.inputs[0], *map(softplus, x.inputs[1:]))
-    small = exp(neg(absolute(x)))
+    small = pointwise("exp", lax.exp, neg(absolute(x)))
     linear = pointwise("max", lax.max, x, number(0, x))
     value = add(linear, pointwise("log1p_of_fraction", special.log1p, small))
     return replace(value, equals=("softplus", x)) if varies(value) else value

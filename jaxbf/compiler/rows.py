@@ -33,7 +33,7 @@ def sum_rows(elements: Value, fractions: Sequence[tuple[Value, Value]], shape: S
     """
     loop = _Loop(elements, fractions, shape)
     work = sum(max(node.size, node.work) for node in loop.local) + math.prod(shape)
-    inner = frozenset(node.name for node in loop.local)
+    inner = frozenset(name for node in loop.local for name in (node.name, *node.inner))
     inputs = tuple(loop.outside.values())
     return Node("sum_rows", loop.apply, inputs, (), elements.dtype, work=work, inner=inner)
 

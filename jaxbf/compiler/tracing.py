@@ -74,6 +74,11 @@ class Vectorised:
         """Whether an operation of this name is done for each draw."""
         return operation in graph.operations(self._outputs)
 
+    @property
+    def is_rugged(self) -> bool:
+        """Whether it has a term that could give a mode a narrow basin."""
+        return curvature.is_rugged(self._outputs)
+
     def is_concave(self) -> Array:
         """Whether every output is provably concave, for these data. It is plain False if no data
         could make it so."""

@@ -1,37 +1,47 @@
-"""The default estimator: scout, fit a proposal on one of two rungs, and finish."""
+"""The default estimator: search for modes, fit a proposal, check it, and sample from it."""
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from jaxbf.estimators.finish import Finish, sampling_trouble
-from jaxbf.estimators.method import Estimate, Method, most_points, require_host, whole_number
-from jaxbf.estimators.modes import laplace_log_mass
-from jaxbf.estimators.peaks import Peak, scout_batch
-from jaxbf.estimators.quick import MIN_TO_GO_ON, compile_ahead, quick_estimate
-from jaxbf.estimators.scout import check_dimension, climb_from
-from jaxbf.estimators.thorough import Thorough
+from jaxbf.estimators.adaptive import CURABLE, Attempts
+from jaxbf.estimators.final_run import SAMPLING_TROUBLE, FinalRun
+from jaxbf.estimators.importance import proposal_at_mode
+from jaxbf.estimators.method import Estimate, Method, most_points, whole_number
+from jaxbf.estimators.mode_search import (
+    at_main_mode,
+    check_dimension,
+    doubt_of_one_mode,
+    find_modes,
+)
+from jaxbf.inference import policy
+from jaxbf.inference.proposal import probe_count
+from jaxbf.inference.search import Search
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, log_sum_exp
-from jaxbf.numerics.linear import inverse
+from jaxbf.numerics.trees import select
+from jaxbf.results.path import PHASES, Path
 from jaxbf.results.status import Diagnosis
-from jaxbf.runtime.densities import convert
-from jaxbf.runtime.job import Job, concatenate, select, update
-from jaxbf.runtime.workers import map_tasks
+from jaxbf.runtime.job import Job, require_host
+from jaxbf.runtime.runner import Runner
+
+_TROUBLE = *SAMPLING_TROUBLE, Diagnosis.NO_MODE, Diagnosis.SEVERAL_MODES
 
 
 @dataclass(frozen=True, eq=False)
 class Auto(Method):
     """Works until the standard error is under a tolerance, or says why it is not.
 
-    A posterior with one smooth peak gets importance sampling at that peak. Any other gets a census
-    of its modes, SMC, and importance sampling from a mixture fitted to both.
+    A posterior with one smooth peak gets importance sampling at that peak. Any other gets a
+    mixture that is adapted to it, and checked against draws from Markov chains or SMC.
 
     Args:
         tolerance: The standard error to reach, for each log evidence.
@@ -65,72 +75,72 @@ class Auto(Method):
                 raise unknown_name("parameter (named by starts)", unknown[0], dict.fromkeys(known))
 
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
-        # A looser tolerance saves draws, but must not let a mode go unnoticed.
-        negligible = min(self.tolerance, 0.01) / 100
-        starts = self._starts(job)
-        if job.chunk == 1 and job.target.first_use():
-            compile_ahead(job)
-        peak = scout_batch(job, negligible)
-        if starts is not None:
-            peak = concatenate(
-                [
-                    _with_rivals(one, select(peak, i), starts[i])
-                    for i, one in enumerate(job.singly())
-                ]
+        estimate = job.in_slabs(partial(self._estimate, draws=draws), self._starts(job))
+        path = Path.of(estimate.diagnostics["evaluations"])
+        return estimate._replace(diagnostics=estimate.diagnostics | {"path": path})
+
+    def _estimate(self, job: Job, starts: Array | None, draws: int) -> Estimate:
+        final_run = FinalRun(self.tolerance, self.max_evaluations, draws)
+        runner, search, settled = find_modes(Runner.of(job), starts, self.max_evaluations / 4)
+        estimate = self._laplace_sampling(runner, search, settled, final_run)
+
+        def attempts(runner: Runner, earlier: Estimate) -> Attempts:
+            return Attempts(runner, final_run, earlier.diagnostics["evaluations"])
+
+        def together(runner: Runner, search: Search, earlier: Estimate) -> Estimate:
+            few = replace(runner.job, chunk=min(runner.job.chunk, policy.BATCHED_CHUNK))
+            return attempts(replace(runner, job=few), earlier).together(search)
+
+        def alone(runner: Runner, search: Search, settled: Array, earlier: Estimate) -> Estimate:
+            # Unless an attempt does better, this is why there is no more than the last answer.
+            stuck = ~np.isin(earlier.diagnosis, [Diagnosis.NO_SUPPORT, Diagnosis.OVER_TOLERANCE])
+            best = earlier._replace(
+                diagnosis=np.where(stuck, Diagnosis.OUT_OF_BUDGET, earlier.diagnosis)
             )
-        finish = Finish(self.tolerance, self.max_evaluations, draws)
-        estimate = quick_estimate(job, peak, peak.doubt(negligible), finish)
-        affordable = self.max_evaluations - estimate.n_evaluations > MIN_TO_GO_ON
-        troubled = sampling_trouble(estimate.diagnosis) | np.isin(estimate.diagnosis, _DOUBTS)
-        # Unless the thorough rung does better, this is why the quick rung's answer is all there is.
-        stuck = troubled & (estimate.diagnosis != Diagnosis.NO_SUPPORT)
-        estimate = estimate._replace(
-            diagnosis=np.where(stuck, Diagnosis.OUT_OF_BUDGET, estimate.diagnosis),
-            typical=peak.typical,
+            return attempts(runner, earlier).alone(search, settled, best)
+
+        troubled = np.isin(estimate.diagnosis, _TROUBLE)
+        if job.many and not any(job.target.integers):
+            log_mass = search.modes.log_mass
+            left_out = log_sum_exp(log_mass[:, policy.BATCHED_LEVEL.components :]) - log_mass[:, 0]
+            affordable = (
+                self.max_evaluations - estimate.n_evaluations > policy.MIN_EVALUATIONS_TO_ADAPT
+            )
+            tried = troubled & settled & affordable & (left_out < np.log(policy.NEGLIGIBLE_SHARE))
+            estimate = runner.run_where(tried, estimate, together, search, estimate)
+            troubled &= ~tried | np.isin(estimate.diagnosis, CURABLE)
+        each_alone = partial(_each_alone, alone)
+        return runner.run_where(troubled, estimate, each_alone, search, settled, estimate)
+
+    def _laplace_sampling(
+        self, runner: Runner, search: Search, settled: Array, final_run: FinalRun
+    ) -> Estimate:
+        """Importance sampling at the main mode. It is only a first guess if there is other mass."""
+        # A looser tolerance saves draws, but must not let a mode go unnoticed.
+        negligible = policy.NEGLIGIBLE_SHARE * min(self.tolerance / 0.01, 1)
+        doubt = doubt_of_one_mode(runner, search, settled, negligible)
+        target = runner.target
+        draws = policy.pilot_draws(target.cost.work, target.dimension, runner.job.many)
+        spent = search.evaluations + probe_count(target.dimension)
+        estimate = final_run(runner, proposal_at_mode(runner, search), spent, doubt, None, draws)
+        evaluations = dict.fromkeys(PHASES, 0 * spent) | {
+            "search": search.evaluations,
+            "laplace": estimate.n_evaluations - search.evaluations,
+        }
+        seen = {"evaluations": evaluations, "modes": search.modes.found.sum(-1)}
+        return estimate._replace(
+            diagnostics=estimate.diagnostics | seen, typical=at_main_mode(runner, search)
         )
-        if not (hard := np.flatnonzero(troubled & affordable)).size:
-            return estimate
-
-        def go_up(task: tuple[int, Job]) -> Estimate:
-            index, single = task
-            own_starts = None if starts is None else starts[index]
-            spent = int(estimate.n_evaluations[index])
-            rung = Thorough(single, select(peak.centring, index), finish, spent, own_starts)
-            with np.errstate(all="ignore"):
-                found = rung.estimate()
-            if found is None:
-                return select(estimate, [index])._replace(n_evaluations=np.array([rung.spent]))
-            typical = select(peak.typical, [index])
-            return found._replace(typical=typical._replace(x=rung.typical[None]))
-
-        tasks = list(zip(hard.tolist(), job.subset(hard).singly(), strict=True))
-        return update(estimate, hard, concatenate(list(map_tasks(go_up, tasks))))
 
     def _starts(self, job: Job) -> Array | None:
-        """The user's starts as coordinates. A parameter that is left out takes a central value."""
+        """The user's starts as columns. A parameter that is left out takes a central value."""
         points = [point for start in self._start_list for point in _points(job.target, start)]
-        return (
-            np.stack([job.run(_unconstrain, common=(point,)) for point in points], 1)
-            if points
-            else None
-        )
+        columns = [job.run(_unconstrain, common=(point,)) for point in points]
+        return np.stack(columns, -1) if columns else None
 
 
-_DOUBTS = [Diagnosis.NO_MODE, Diagnosis.SEVERAL_MODES]
-
-
-def _with_rivals(job: Job, peak: Peak, starts: Array) -> Peak:
-    """Count against one data set's peak the mass of any other modes above the starts."""
-    found = climb_from(
-        job, peak.centring, convert(job, starts, job.target.uncentred(), peak.centring)
-    )
-    elsewhere = ((inverse(peak.mode.basis) @ (found.x - peak.mode.x).T) ** 2).sum(0) > 1
-    with np.errstate(invalid="ignore", over="ignore"):
-        share = np.exp(
-            log_sum_exp(laplace_log_mass(found)[elsewhere]) - laplace_log_mass(peak.mode)
-        )
-    spent = peak.evaluations + found.evaluations.sum()
-    return select(peak._replace(rival_share=peak.rival_share + share, evaluations=spent), None)
+def _each_alone(function: Callable, runner: Runner, *each: Any) -> Estimate:
+    return runner.each_alone(function, *each)
 
 
 def _points(target: Target, start: Arrays) -> list[Arrays]:

@@ -7,18 +7,19 @@ import jax
 import numpy as np
 
 from jaxbf.estimators.auto import Auto
-from jaxbf.estimators.draw_checks import CHECKED_DRAWS, Mixing, discrepancy, unvisited_share
-from jaxbf.estimators.method import Estimate, Method, Typical, require_host, whole_number
-from jaxbf.estimators.scout import check_dimension
-from jaxbf.estimators.stand_in import StandIn
-from jaxbf.model.model import Arrays
+from jaxbf.estimators.fitted_proposal import BLOCK, FittedProposal
+from jaxbf.estimators.method import Estimate, Method, Typical, whole_number
+from jaxbf.estimators.mode_search import check_dimension
+from jaxbf.estimators.verdicts import judge_nans, rounding_error
+from jaxbf.inference.draw_checks import CHECKED_DRAWS, Mixing, discrepancy
+from jaxbf.inference.missed_mass import mode_shares, starved_share
+from jaxbf.inference.policy import MAX_ROUNDING
 from jaxbf.numerics import bridging, chains
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.trees import select
 from jaxbf.results.status import Diagnosis, Status, first_diagnosis, status_of
-from jaxbf.runtime.averaging import MAX_ROUNDING, rounding_error
-from jaxbf.runtime.densities import BLOCK, convert, judge_nans, log_densities, log_posterior
-from jaxbf.runtime.job import Job, concatenate, select
-from jaxbf.runtime.workers import map_tasks
+from jaxbf.runtime.job import Job, require_host
+from jaxbf.runtime.runner import Runner
 
 OWN_DRAWS = 4096
 MAX_FITTED = 2**11, 2**15
@@ -58,7 +59,7 @@ class Bridge(Method):
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
         own = Auto().estimate(job, max(OWN_DRAWS, 40 * job.target.dimension, draws))
         assert own.draws is not None
-        found = self.estimate_from(job.reseeded(10), np.nan_to_num(own.draws[:, None]), draws)
+        found = self.estimate_from(job.reseeded("bridge"), np.nan_to_num(own.draws[:, None]), draws)
         # Where there was nothing to draw, the reason for that is the one to give.
         failed = status_of(own.diagnosis) >= Status.UNRELIABLE
         diagnostics = found.diagnostics | {
@@ -77,21 +78,22 @@ class Bridge(Method):
     def estimate_from(self, job: Job, samples: Array, draws: int = 0) -> Estimate:
         """Like `estimate`, from coordinates shaped (data sets, chains, draws, dimension)."""
 
-        def one(task: tuple[Job, Array]) -> Estimate:
-            single, x = task
-            return self._bridge(single, x)._replace(draws=_choose(single, x, draws))
+        def one(runner: Runner, x: Array) -> Estimate:
+            return self._bridge(runner, x[0])._replace(draws=_choose(runner.job, x[0], draws))
 
-        return concatenate(list(map_tasks(one, list(zip(job.singly(), samples, strict=True)))))
+        return Runner.of(job).each_alone(one, samples)
 
-    def _bridge(self, job: Job, x: Array) -> Estimate:
+    def _bridge(self, runner: Runner, x: Array) -> Estimate:
+        job = runner.job
         count, dimension = x[..., 0].size, job.target.dimension
         mixing = Mixing.of(x)
         early, late = np.array_split(x, 2, 1)
         most = np.clip(mixing.effective_draws, 256, np.clip(4 * dimension**2, *MAX_FITTED))
-        fitted = StandIn.fit(job, chains.thinned(early, most).reshape(-1, dimension))
+        fitted = FittedProposal.fit(runner, chains.thinned(early, most).reshape(-1, dimension).T)
+        problem, modes = fitted.runner.problem(), select(fitted.search.modes, 0)
         given = _Side.given(fitted, late)
 
-        spent = fitted.scouted.evaluations + given.log_weights.size + int(most)
+        spent = fitted.search.evaluations + given.log_weights.size + int(most)
         wanted: float = self.draws or min(_enough_proposed(fitted, count), MAX_PROPOSED)
         for attempt in range(2):
             proposed = _Side.proposed(fitted, attempt, wanted)
@@ -110,9 +112,13 @@ class Bridge(Method):
                 proposed.sample,
                 span.proposal_terms[: len(proposed.sample)],
             )
-        unvisited = unvisited_share(fitted, rows, span.log_evidence)
+        unvisited = starved_share(
+            *mode_shares(problem, job.seeds[0], modes, rows.T, span.log_evidence)
+        )
         best = rows[given.sample[..., -1].argmax()]
-        harmful, nan_at = _probe(fitted, best, proposed.broken)
+        probed = np.vstack([best, proposed.broken]).T
+        probed = problem.uncentred(probed) if proposed.broken.size else probed
+        harmful, nan_at = select(judge_nans(runner, probed[:, 0], probed[:, 1:]), 0)
         rounding = rounding_error(job, np.array([span.log_evidence]))[0]
         needed = max(100, 4 * dimension)
         diagnosis = first_diagnosis(
@@ -138,7 +144,7 @@ class Bridge(Method):
             "nan_at": nan_at,
         }
         error = np.sqrt(span.error**2 + rounding**2 + np.log1p(unvisited) ** 2)
-        typical = Typical(best, fitted.centring, fitted.scouted.nan_seen[0])
+        typical = Typical(best, problem.centring, fitted.search.nan_seen[0])
         estimate = Estimate(
             span.log_evidence, error, diagnosis, spent[0], diagnostics, None, typical
         )
@@ -155,37 +161,37 @@ class _Side(NamedTuple):
     """A few points where that density is NaN."""
 
     @staticmethod
-    def given(fitted: StandIn, uncentred: Array) -> "_Side":
-        x = fitted.framed(uncentred)
-        rows = x.reshape(-1, x.shape[-1])
-        density = log_posterior(fitted.job, rows, fitted.centring).reshape(x.shape[:2])
+    def given(fitted: FittedProposal, uncentred: Array) -> "_Side":
+        columns = fitted.centred(uncentred.reshape(-1, uncentred.shape[-1]).T)
+        x = columns.T.reshape(uncentred.shape)
+        density = fitted.runner.problem().log_posterior(columns).reshape(x.shape[:2])
         sample = [chains.thinned(each, CHECKED_DRAWS) for each in (x, density[..., None])]
-        log_weights = density - fitted.log_density(rows).reshape(density.shape)
+        log_weights = density - fitted.log_density(columns).reshape(density.shape)
         return _Side(log_weights, np.concatenate(sample, -1))
 
     @staticmethod
-    def proposed(fitted: StandIn, attempt: int, count: float) -> "_Side":
+    def proposed(fitted: FittedProposal, attempt: int, count: float) -> "_Side":
         """Only the weights of most draws are kept, so memory does not grow with the dimension."""
-        (seed,) = fitted.job.reseeded(11, attempt).seeds
+        (seed,) = fitted.runner.job.reseeded("proposal", attempt).seeds
 
         def block(index: int) -> _Side:
             x, log_proposal = fitted.draw(seed, index)
-            log_prior, log_likelihood = log_densities(fitted.job, x, fitted.centring)
+            log_prior, log_likelihood = fitted.runner.problem().log_densities(x)
             broken = np.isfinite(log_prior) & ~(log_likelihood < np.inf)
             usable = np.isfinite(log_prior) & np.isfinite(log_likelihood)
             density = np.add(log_prior, log_likelihood, np.full(BLOCK, -np.inf), where=usable)
             kept = np.s_[: BLOCK * (index * BLOCK < CHECKED_DRAWS)]
-            sample = np.column_stack([x[kept], density[kept]])
-            return _Side(density - log_proposal, sample, x[broken][:4])
+            sample = np.column_stack([x.T[kept], density[kept]])
+            return _Side(density - log_proposal, sample, x.T[broken][:4])
 
-        return concatenate(list(map_tasks(block, range(int(np.ceil(count / BLOCK))))))
+        return fitted.runner.gathered(block, int(np.ceil(count / BLOCK)))
 
 
-def _enough_proposed(fitted: StandIn, given: int) -> int:
+def _enough_proposed(fitted: FittedProposal, given: int) -> int:
     """For a cheap model, more draws cost little beside the checks."""
     if fitted.close:
         return max(given // 2, CHECKED_DRAWS)
-    target = fitted.job.target
+    target = fitted.runner.target
     cheap = target.cost.work + 50 * target.dimension <= 1000
     return max(2 * given, CHECKED_DRAWS * (3 if cheap else 2))
 
@@ -197,9 +203,3 @@ def _choose(job: Job, x: Array, draws: int) -> Array | None:
     rows = x.reshape(-1, x.shape[-1])
     order = np.random.default_rng(int(job.seeds[0])).permutation(len(rows))
     return rows[np.resize(order, draws)][None]
-
-
-def _probe(fitted: StandIn, best: Array, broken: Array) -> tuple[bool, Arrays]:
-    job, x = fitted.job, np.vstack([best, broken])
-    x = convert(job, x, fitted.centring, job.target.uncentred()) if len(broken) else x
-    return judge_nans(job, x[0], x[1:])

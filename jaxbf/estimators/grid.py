@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -13,6 +14,8 @@ from numpyro.distributions import Distribution
 
 from jaxbf.compiler import Vectorised
 from jaxbf.estimators.method import Estimate, Method, most_points, precision_name, whole_number
+from jaxbf.estimators.verdicts import judge, weightiest
+from jaxbf.inference.proposal import Integrand
 from jaxbf.model.bijectors import Bijector
 from jaxbf.model.distributions import (
     MIXTURES,
@@ -33,9 +36,11 @@ from jaxbf.numerics.accumulator import Summary
 from jaxbf.numerics.arrays import Array, is_traced, namespace
 from jaxbf.numerics.points import Lattice
 from jaxbf.results.status import Diagnosis, first_diagnosis
-from jaxbf.runtime.averaging import Average, Integrand
+from jaxbf.runtime.averaging import Average
 from jaxbf.runtime.job import Job
+from jaxbf.runtime.problems import TracedProblem
 from jaxbf.runtime.resampling import resample
+from jaxbf.runtime.runner import Runner
 
 MAX_ERROR = 0.3
 MAX_CUT_MASS = 0.01
@@ -125,7 +130,7 @@ class Grid(Method):
         widths = 2 * np.minimum(first, 1 - first)
         arguments = axes.bounds, cells, first, 1 / cells, widths
         each = tuple(np.broadcast_to(array, (job.size, *array.shape)) for array in arguments)
-        return Average(job, _integrand, each, self.dtype)
+        return Average(Runner.of(job), _integrand, each, self.dtype)
 
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
         axes = self._axes(job.target)
@@ -153,7 +158,7 @@ class Grid(Method):
                 cut_mass = cut_mass + xp.exp(edge.log_mean - summary.log_mean)
             change = xp.maximum(*changes)
         average = self._average(job, axes, fine, 0.5 / fine)
-        verdict = average.judge(summary)
+        verdict = judge(average, summary)
         fewest = MIN_CELLS_ACROSS ** np.sum(axes.integers == 0)
         too_coarse = (summary.effective_sample_size < fewest * (1 - 1e-9)) | ~(change < MAX_ERROR)
         diagnosis = first_diagnosis(
@@ -164,7 +169,7 @@ class Grid(Method):
         error = change + cut_mass + verdict.rounding
         diagnostics = verdict.diagnostics | {"cut_mass": cut_mass}
         x = resample(average, int(fine.prod()), summary.log_mean, draws)
-        count, typical = xp.full(job.size, spent), average.typical(summary)
+        count, typical = xp.full(job.size, spent), weightiest(average, summary)
         return Estimate(summary.log_mean, error, diagnosis, count, diagnostics, x, typical)
 
 
@@ -224,8 +229,7 @@ def _cell_density(prior: Distribution, middle: Array, width: Array) -> Array:
 
 
 def _integrand(
-    target: Target,
-    data: Arrays,
+    problem: TracedProblem,
     _seed: Array,
     lanes: int,
     bounds: Array,
@@ -234,6 +238,8 @@ def _integrand(
     spacing: Array,
     widths: Array,
 ) -> Integrand:
+    target, data = problem.target, problem.data
+
     def place(u: Array) -> tuple[Arrays, Array]:
         log_priors = []
 
@@ -269,5 +275,5 @@ def _integrand(
     return Integrand(
         Lattice(cells, first, spacing, lanes),
         Vectorised(log_weight, target.origin),
-        lambda u: target.unconstrain(place(u)[0], data),
+        jax.vmap(lambda u: target.unconstrain(place(u)[0], data), 1, 1),
     )

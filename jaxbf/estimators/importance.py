@@ -4,20 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jaxbf.estimators.method import Estimate, most_points, precision_name, whole_number
-from jaxbf.estimators.peaks import scout_batch
-from jaxbf.estimators.proposal import Proposal
-from jaxbf.estimators.scout import check_dimension
+from jaxbf.estimators.mode_search import (
+    at_main_mode,
+    check_dimension,
+    doubt_of_one_mode,
+    find_modes,
+)
 from jaxbf.estimators.streaming import Streaming
+from jaxbf.estimators.verdicts import judge
+from jaxbf.inference import policy
+from jaxbf.inference.proposal import Proposal, laplace_proposal
+from jaxbf.inference.search import Search
 from jaxbf.numerics.accumulator import Summary, pareto_limit
 from jaxbf.numerics.arrays import Array, namespace
+from jaxbf.numerics.trees import select
 from jaxbf.results.status import Diagnosis, first_diagnosis
 from jaxbf.runtime.averaging import Average
 from jaxbf.runtime.job import Job
-
-NEGLIGIBLE_SHARE = 1e-4
-MIN_EFFECTIVE_DRAWS = 50
-MAX_UNSEEN_SHARE = 0.01
+from jaxbf.runtime.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -42,28 +49,38 @@ class Importance(Streaming):
         check_dimension(*jobs)
 
     def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]:
-        peak = scout_batch(job, NEGLIGIBLE_SHARE)
-        average = Proposal.at(peak.mode, peak.centring).average(job.reseeded(1), self.dtype)
+        runner, search, settled = find_modes(Runner.of(job))
+        doubt = doubt_of_one_mode(runner, search, settled, policy.NEGLIGIBLE_SHARE)
+        proposal, typical = proposal_at_mode(runner, search), at_main_mode(runner, search)
+        average = Average.over_proposal(runner.reseeded("draws"), proposal, self.draws, self.dtype)
 
         def conclude(summary: Summary, draws: int) -> Estimate:
-            estimate = weigh(average, summary, draws, peak.doubt(NEGLIGIBLE_SHARE))
-            return estimate._replace(n_evaluations=draws + peak.evaluations, typical=peak.typical)
+            estimate = weigh(average, summary, draws, doubt)
+            return estimate._replace(n_evaluations=draws + search.evaluations, typical=typical)
 
         return average, conclude
 
 
+def proposal_at_mode(runner: Runner, search: Search) -> Proposal:
+    together = 16 if runner.target.cost.work < 1000 else 1
+    return runner.run(laplace_proposal, select(search.modes, np.s_[:, 0]), together=together)
+
+
 def weigh(average: Average, summary: Summary, draws: int, doubt: Array) -> Estimate:
     """Judge the weights. A doubt about the proposal ranks below a fault in the model."""
-    verdict = average.judge(summary)
+    verdict = judge(average, summary)
     # Weights that are all near their mean have no tail, whatever shape is fitted to it.
-    stands_out = summary.largest_share * draws > 4 + draws**0.25
-    stands_out &= summary.unseen_share > MAX_UNSEEN_SHARE
+    stands_out = summary.largest_share * draws > policy.max_benign_weight(draws)
+    stands_out &= summary.unseen_share > policy.MAX_UNSEEN_SHARE
     diagnosis = first_diagnosis(
         *verdict.checks,
         (doubt != Diagnosis.NONE, doubt),
         (stands_out & (summary.pareto_k > pareto_limit(draws)), Diagnosis.HEAVY_TAILS),
-        (summary.effective_sample_size < min(MIN_EFFECTIVE_DRAWS, draws / 4), Diagnosis.FEW_DRAWS),
+        (
+            summary.effective_sample_size < min(policy.MIN_EFFECTIVE_DRAWS, draws / 4),
+            Diagnosis.FEW_DRAWS,
+        ),
     )
     diagnostics = verdict.diagnostics | {"pareto_k": summary.pareto_k}
-    spent = namespace(summary).full(average.job.size, draws)
+    spent = namespace(summary).full(average.runner.size, draws)
     return Estimate(summary.log_mean, verdict.error, diagnosis, spent, diagnostics)

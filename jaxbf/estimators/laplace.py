@@ -5,12 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxbf.estimators.method import Estimate, Method
-from jaxbf.estimators.modes import laplace_log_mass
-from jaxbf.estimators.peaks import scout_batch
-from jaxbf.estimators.scout import check_dimension
+from jaxbf.estimators.mode_search import (
+    at_main_mode,
+    check_dimension,
+    doubt_of_one_mode,
+    find_modes,
+)
+from jaxbf.estimators.verdicts import rounding_error
+from jaxbf.inference.policy import MAX_ROUNDING
 from jaxbf.results.status import Diagnosis, first_diagnosis
-from jaxbf.runtime.averaging import MAX_ROUNDING, rounding_error
 from jaxbf.runtime.job import Job
+from jaxbf.runtime.runner import Runner
 
 NEGLIGIBLE_SHARE = 0.01
 
@@ -25,13 +30,13 @@ class Laplace(Method):
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
         if draws:
             raise TypeError("Laplace() gives no posterior draws. Use Importance() or Auto().")
-        found = scout_batch(job, NEGLIGIBLE_SHARE)
-        value, doubt = laplace_log_mass(found.mode), found.doubt(NEGLIGIBLE_SHARE)
+        runner, search, settled = find_modes(Runner.of(job))
+        value = search.modes.log_mass[:, 0]
+        doubt = doubt_of_one_mode(runner, search, settled, NEGLIGIBLE_SHARE)
         diagnosis = first_diagnosis(
             (rounding_error(job, value) > MAX_ROUNDING, Diagnosis.LOW_PRECISION),
             (doubt != Diagnosis.NONE, doubt),
             (True, Diagnosis.APPROXIMATE),
         )
-        return Estimate(
-            value, value * np.nan, diagnosis, found.evaluations, {}, None, found.typical
-        )
+        typical = at_main_mode(runner, search)
+        return Estimate(value, value * np.nan, diagnosis, search.evaluations, {}, None, typical)

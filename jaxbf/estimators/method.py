@@ -6,10 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbf.model.bijectors import Centring
 from jaxbf.numerics.arrays import Array, in_64_bit_mode
-from jaxbf.runtime.averaging import Typical
 from jaxbf.runtime.job import Job
-from jaxbf.runtime.programs import tracing
+
+
+class Typical(NamedTuple):
+    """A point of high posterior weight, at which the model's arithmetic can be checked."""
+
+    x: Array
+    centring: Centring | None
+    nan_seen: Array
+    """Whether the estimator met a NaN anywhere."""
 
 
 class Estimate(NamedTuple):
@@ -38,15 +46,6 @@ class Method(ABC):
 
         The model has at least one coordinate.
         """
-
-
-def require_host(name: str) -> None:
-    """Refuse to run a method that decides as it goes inside a JAX transformation."""
-    if tracing():
-        raise TypeError(
-            f"{name} adapts as it runs, so it cannot work inside jax.jit or jax.vmap. Use batch= "
-            "for many data sets, or method=Importance(), Laplace(), Grid() or MonteCarlo()."
-        )
 
 
 def whole_number(name: str, value: Any, least: int, most: float = np.inf) -> int:

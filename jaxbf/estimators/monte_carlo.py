@@ -10,14 +10,16 @@ import jax.numpy as jnp
 from jaxbf.compiler import Vectorised
 from jaxbf.estimators.method import Estimate, most_points, precision_name, whole_number
 from jaxbf.estimators.streaming import Streaming
-from jaxbf.model.model import Arrays
-from jaxbf.model.target import Target
+from jaxbf.estimators.verdicts import judge
+from jaxbf.inference.proposal import Integrand
 from jaxbf.numerics.accumulator import Summary
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.results.status import Diagnosis, first_diagnosis
-from jaxbf.runtime.averaging import Average, Integrand
+from jaxbf.runtime.averaging import Average
 from jaxbf.runtime.job import Job
+from jaxbf.runtime.problems import TracedProblem
+from jaxbf.runtime.runner import Runner
 
 MIN_EFFECTIVE_DRAWS = 30
 
@@ -49,22 +51,24 @@ class MonteCarlo(Streaming):
         return self.sequence == "random" or super().independent(draws)
 
     def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]:
-        average = Average(job, _INTEGRANDS[self.sequence], dtype=self.dtype)
+        average = Average(Runner.of(job), _INTEGRANDS[self.sequence], dtype=self.dtype)
         return average, partial(_conclude, average)
 
 
 def _conclude(average: Average, summary: Summary, draws: int) -> Estimate:
     """The estimate from that many prior draws."""
-    verdict = average.judge(summary)
+    verdict = judge(average, summary)
     few = summary.effective_sample_size < MIN_EFFECTIVE_DRAWS
 
     few |= summary.largest_share > 0.1
     diagnosis = first_diagnosis(*verdict.checks, (few, Diagnosis.FEW_DRAWS))
-    spent = namespace(summary).full(average.job.size, draws)
+    spent = namespace(summary).full(average.runner.size, draws)
     return Estimate(summary.log_mean, verdict.error, diagnosis, spent, verdict.diagnostics)
 
 
-def _integrand(sequence: Any, target: Target, data: Arrays, seed: Array, lanes: int) -> Integrand:
+def _integrand(sequence: Any, problem: TracedProblem, seed: Array, lanes: int) -> Integrand:
+    target, data = problem.target, problem.data
+
     def log_weight(u: Array) -> Array:
         _, parameters, correction = target.draw(u, data)
         weighted = target.log_likelihood(parameters, data) + correction
@@ -72,7 +76,7 @@ def _integrand(sequence: Any, target: Target, data: Arrays, seed: Array, lanes: 
 
     points = sequence(seed, target.uniforms, lanes)
     return Integrand(
-        points, Vectorised(log_weight, target.unit_point), lambda u: target.draw(u, data)[0]
+        points, Vectorised(log_weight, target.unit_point), lambda u: problem.from_unit_cube(u)[0]
     )
 
 

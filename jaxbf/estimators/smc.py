@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxbf.estimators.census import Census, take_census
-from jaxbf.estimators.method import Estimate, Method, Typical, require_host, whole_number
-from jaxbf.estimators.scout import check_dimension, scout
-from jaxbf.estimators.tempering import Population, systematic
-from jaxbf.model.bijectors import Centring
-from jaxbf.numerics.arrays import log_sum_exp, shares
+from jaxbf.estimators.method import Estimate, Method, Typical, whole_number
+from jaxbf.estimators.mode_search import check_dimension, find_modes
+from jaxbf.estimators.tempering import Tempering
+from jaxbf.estimators.verdicts import judge_nans, rounding_error
+from jaxbf.inference.missed_mass import mode_shares, starved_share
+from jaxbf.inference.modes import Modes
+from jaxbf.inference.policy import MAX_ROUNDING
+from jaxbf.numerics.arrays import Array, log_sum_exp, shares
+from jaxbf.numerics.trees import select
 from jaxbf.results.status import Diagnosis, first_diagnosis
-from jaxbf.runtime.averaging import MAX_ROUNDING, rounding_error
-from jaxbf.runtime.densities import convert, judge_nans
-from jaxbf.runtime.job import Job, concatenate, select
+from jaxbf.runtime.job import Job, require_host
+from jaxbf.runtime.runner import Runner
 
 ISLANDS = 16
 MAX_PARTICLES = 2**22
@@ -43,58 +45,60 @@ class SMC(Method):
         check_dimension(*jobs)
 
     def estimate(self, job: Job, draws: int = 0) -> Estimate:
-        return concatenate([self._estimate_one(each, draws) for each in job.singly()])
+        def one(runner: Runner) -> Estimate:
+            runner, search, _ = find_modes(runner, budget=500 * self.particles)
+            estimate = temper_islands(
+                runner.reseeded("smc"), select(search.modes, 0), self.particles, draws
+            )
+            return estimate._replace(n_evaluations=estimate.n_evaluations + search.evaluations)
 
-    @np.errstate(all="ignore")
-    def _estimate_one(self, job: Job, draws: int) -> Estimate:
-        target = job.target
-        centring = select(scout(job).centring, 0) if target.children else target.uncentred()
-        census = take_census(job, centring, None, 500 * self.particles)
-        estimate = temper_islands(job.reseeded(1), centring, census, self.particles, draws)
-        return estimate._replace(n_evaluations=estimate.n_evaluations + census.evaluations)
+        return Runner.of(job).each_alone(one)
 
 
 def temper_islands(
-    job: Job, centring: Centring, census: Census, particles: int, draws: int, budget: float = np.inf
+    runner: Runner, modes: Modes, particles: int, draws: int, budget: float = np.inf
 ) -> Estimate:
-    """The mean of the islands' evidences, for a job of one data set."""
+    """The mean of the islands' evidences, for one data set."""
     size = -(-particles // ISLANDS // 4) * 4
-    population = Population(job, centring, ISLANDS, size, patience=2)
-    finished, target = population.temper(budget), job.target
-    log_evidence = log_sum_exp(population.log_evidence)[None] - np.log(ISLANDS)
-    weights = shares(population.log_evidence)
-    rounding = rounding_error(job, log_evidence)
+    run = Tempering(runner, ISLANDS, size, patience=2)
+    finished, problem = run.temper(budget), runner.problem()
+    log_evidence = log_sum_exp(run.log_evidence)[None] - np.log(ISLANDS)
+    weights = shares(run.log_evidence)
+    rounding = rounding_error(runner.job, log_evidence)
     error = np.hypot(WIDENING * np.std(weights, ddof=1) * np.sqrt(ISLANDS), rounding)
-    x = np.full((max(draws, 1), target.dimension), np.nan)
-    neglected, typical = False, x[0]
+    x = pooled = np.full((problem.dimension, max(draws, 1)), np.nan)
+    neglected = False
     if finished:
-        generator = np.random.default_rng(int(job.seeds[0]))
-        count = max(draws, particles)
-        pooled = population.particles[systematic(generator, np.repeat(weights / size, size), count)]
-        typical = pooled[0]
-        neglected = census.neglects_a_peak(job, centring, pooled, log_evidence[0], error[0])
-        x = (
-            convert(job, pooled[: len(x)], centring, target.uncentred())
-            if draws or population.broken
-            else x
-        )
-    best = population.broken[0] if population.broken and not finished else x[0]
-    harmful, nan_at = judge_nans(job, best, population.broken)
+        pooled = run.chains.x[:, run.resampled(np.repeat(weights, size), max(draws, particles))]
+        neglected = neglects_a_mode(runner, modes, pooled, log_evidence[0], error[0])
+        x = problem.uncentred(pooled[:, : x.shape[1]])
+    best = run.broken[:, 0] if run.broken.size and not finished else x[:, 0]
+    harmful, nan_at = judge_nans(runner, best, run.broken)
     diagnosis = first_diagnosis(
         (harmful, Diagnosis.NAN_LIKELIHOOD),
         (log_evidence == -np.inf, Diagnosis.NO_SUPPORT),
         (rounding > MAX_ROUNDING, Diagnosis.LOW_PRECISION),
-        (not finished or population.worst_correlation > MAX_CORRELATION, Diagnosis.POOR_MIXING),
+        (not finished or run.worst_correlation > MAX_CORRELATION, Diagnosis.POOR_MIXING),
         (error > MAX_ERROR, Diagnosis.POOR_MIXING),
         (neglected, Diagnosis.SEARCHES_DISAGREE),
     )
     diagnostics = {
         "effective_sample_size": np.nan_to_num(size / np.sum(weights**2))[None],
         "pareto_k": np.array([np.nan]),
-        "nan_at": {name: value[None] for name, value in nan_at.items()},
+        "nan_at": nan_at,
     }
-    spent = np.array([population.evaluations])
-    point = select(Typical(typical, centring, np.bool_(bool(population.broken))), None)
+    typical = Typical(pooled[None, :, 0], runner.centring, np.array([run.broken.size > 0]))
+    spent = np.array([run.evaluations])
     return Estimate(
-        log_evidence, error, diagnosis, spent, diagnostics, x[None] if draws else None, point
+        log_evidence, error, diagnosis, spent, diagnostics, x.T[None] if draws else None, typical
+    )
+
+
+def neglects_a_mode(
+    runner: Runner, modes: Modes, x: Array, log_evidence: float, error: float
+) -> bool:
+    """Whether modes hold fewer of these posterior draws than an estimate and its error allow."""
+    masses, held = mode_shares(runner.problem(), runner.job.seeds[0], modes, x, log_evidence)
+    return bool(
+        starved_share(masses, held) > error / 2 or (masses - held).sum() > np.expm1(2 * error) + 0.1
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from jaxbf.estimators.method import Estimate, Method
+from jaxbf.estimators.verdicts import weightiest
 from jaxbf.numerics.accumulator import Summary, summarise
 from jaxbf.numerics.points import REPLICATES
 from jaxbf.runtime.averaging import Average
@@ -29,7 +30,7 @@ class Streaming(Method):
         summary = average.summary(self.draws, self.independent(self.draws))
         x = resample(average, self.draws, summary.log_mean, draws)
         estimate = conclude(summary, self.draws)
-        return estimate._replace(draws=x, typical=estimate.typical or average.typical(summary))
+        return estimate._replace(draws=x, typical=estimate.typical or weightiest(average, summary))
 
     def running(self, job: Job, counts: Sequence[int]) -> list[Estimate]:
         """The estimate after each of these rising numbers of draws."""

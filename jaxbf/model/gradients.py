@@ -1,10 +1,11 @@
 """Gradients of a target's densities, in whichever form is cheaper."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxbf.compiler import Vectorised, plain_cost
 from jaxbf.model.model import Arrays
@@ -22,7 +23,6 @@ class Gradients(NamedTuple):
     compiled: bool
     """Whether to differentiate the compiled form, because its data reduce to a few sums."""
     calls_lapack: bool
-    origin: jax.ShapeDtypeStruct
 
     @staticmethod
     def of(target: Any) -> "Gradients":
@@ -39,21 +39,31 @@ class Gradients(NamedTuple):
 
         written = cost(False)
         reduced = cost(True) if written > 30 * target.cost.work + 30_000 else 0
-        return Gradients(reduced or written, reduced > 0, target.cost.calls_lapack, target.origin)
+        return Gradients(reduced or written, reduced > 0, target.cost.calls_lapack)
 
-    def slope(self, densities: Densities, combine: Callable[..., Array]) -> Callable:
-        """The value and gradient of `combine(*densities(x), *more)`, for `(x, *more)`.
+    def at_columns(self, densities: Densities, x: Array, *powers: Array) -> tuple[Array, Array]:
+        """The sum of the densities, each times its power, and its gradient, at each column.
 
-        Build it outside any loop. Where the model has no gradient, it gives zero.
+        Args:
+            densities: The `Vectorised` form if `compiled`, and otherwise those of one point.
         """
-        densities = Vectorised(densities, self.origin).at_one if self.compiled else densities
 
-        def value(x: Array, *more: Array) -> Array:
-            return combine(*densities(x if self.cost else jax.lax.stop_gradient(x)), *more)
+        def total(x: Array, prior_power: Array, likelihood_power: Array) -> Array:
+            log_prior, log_likelihood = densities(x)
+            return prior_power * log_prior + likelihood_power * log_likelihood
 
-        return unbatched(jax.value_and_grad(value), self.calls_lapack)
+        def block(own: tuple) -> tuple[Array, Array]:
+            if not self.compiled:
+                slope = unbatched(jax.value_and_grad(total), self.calls_lapack)
+                return jax.vmap(slope, -1, -1)(*own)
+            values, pull_back = jax.vjp(lambda x: total(x, *own[1:]), own[0])
+            return values, *pull_back(jnp.ones_like(values))
 
-    def at_each(self, slope: Callable, points: Array) -> Any:
-        """The slope at each row, taking as many at once as fit in cache."""
-        together = 2 ** max(1, 2**21 // self.cost).bit_length() // 2
-        return jax.lax.map(slope, points, batch_size=math.gcd(len(points), together))
+        # As many at once as fit in cache.
+        count, room = x.shape[1], max(1, 2**21 // self.cost)
+        if (blocks := -(-count // room)) == 1:
+            return block((x, *powers))
+        index = np.resize(np.arange(count), (blocks, -(-count // blocks)))
+        stacks = tuple(jnp.moveaxis(jnp.asarray(each)[..., index], -2, 0) for each in (x, *powers))
+        values, gradients = jax.lax.map(block, stacks)
+        return values.ravel()[:count], jnp.hstack(gradients)[:, :count]

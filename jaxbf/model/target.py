@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import cached_property
@@ -42,13 +43,17 @@ class Cost(NamedTuple):
     may_cancel: bool
     """Whether it takes log-gamma functions of the parameters."""
     calls_lapack: bool
+    may_have_narrow_modes: bool
 
 
 class Target:
     """A model for data of one layout. Every method is for one draw and one data set."""
 
     def __init__(self, model: Model, data: Data) -> None:
-        self.model, self._used, self._compiles = model, False, True
+        self.model, self._compiles = model, True
+        self._used: set[str] = set()
+        self.host_work: Counter = Counter()
+        """What each phase has cost on the host, which decides when it is compiled."""
         self._programs: dict[Hashable, Any] = {}
         self.coordinates: dict[str, slice] = {}
         self.values: dict[str, jax.ShapeDtypeStruct] = {}
@@ -171,9 +176,10 @@ class Target:
             vars(plain).pop(measured, None)
         return plain
 
-    def first_use(self) -> bool:
-        """True the first time that it is asked."""
-        first, self._used = not self._used, True
+    def first_use(self, name: str) -> bool:
+        """True the first time that it is asked about this name."""
+        first = name not in self._used
+        self._used.add(name)
         return first
 
     def program(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
@@ -359,7 +365,7 @@ class Target:
         def find(data: Arrays) -> Cost:
             densities = self.vectorised(data, None)
             uses = densities.uses("lgamma"), densities.uses("lapack")
-            return Cost(densities.work, densities.width, *uses)
+            return Cost(densities.work, densities.width, *uses, densities.is_rugged)
 
         return self.measure(find)
 

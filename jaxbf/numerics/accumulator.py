@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxbf.numerics.arrays import Array, barrier, namespace
+from jaxbf.numerics.loops import fori_loop
 from jaxbf.numerics.pareto import pareto_k
 from jaxbf.numerics.points import REPLICATES
 
 TAIL = 48
 """How many of the largest weights are kept, for the Pareto fit."""
+TAIL_GROUPS = 256
 
 WIDENING = 1.155
 """With it, four errors from 32 replicates cover as often as four standard deviations would."""
@@ -48,64 +50,64 @@ class Accumulator(NamedTuple):
 
 
 def accumulate(
-    log_weights: Callable[[Array], Array], start: Array, stop: Array, lanes: int, dtype: Any
+    xp: ModuleType,
+    log_weights: Callable[[Array], Array],
+    start: Array,
+    stop: Array,
+    lanes: int,
+    dtype: Any,
 ) -> Accumulator:
-    """Accumulator the points from `start` to `stop`, given the log weights of each block of lanes.
+    """Sum the points from `start` to `stop`, given the log weights of each block of lanes.
 
     Each lane keeps its own sums, so that nothing is reduced until the end.
     """
-    lane = jnp.arange(lanes, dtype=jnp.int32)
-    nothing = np.finfo(dtype).min
+    lane = xp.arange(lanes, dtype=np.int32)
 
     def step(index: Array, sums: tuple) -> tuple:
         peak, total, squares, peak_step, nan_step = sums
-        first, last = (
-            jnp.clip(i - index * lanes, 0, lanes).astype(jnp.int32) for i in (start, stop)
-        )
-        new = barrier(jnp.where((lane >= first) & (lane < last), log_weights(index), -np.inf))
-        index, broken = index.astype(jnp.int32), ~(new < np.inf)
+        first, last = (xp.clip(i - index * lanes, 0, lanes).astype(np.int32) for i in (start, stop))
+        new = barrier(xp.where((lane >= first) & (lane < last), log_weights(index), -np.inf))
+        index, broken = xp.asarray(index, np.int32), ~(new < np.inf)
         higher = (new > peak) & ~broken
-        ratio = barrier(jnp.exp(jnp.where(broken, -np.inf, -jnp.abs(new - peak))))
+        ratio = barrier(xp.exp(xp.where(broken, -np.inf, -abs(new - peak))))
         return (
-            jnp.where(higher, new, peak),
-            jnp.where(higher, total * ratio + 1, total + ratio),
-            jnp.where(higher, squares * ratio**2 + 1, squares + ratio**2),
-            jnp.where(higher, index, peak_step),
-            jnp.where(broken, index, nan_step),
+            xp.where(higher, new, peak),
+            xp.where(higher, total * ratio + 1, total + ratio),
+            xp.where(higher, squares * ratio**2 + 1, squares + ratio**2),
+            xp.where(higher, index, peak_step),
+            xp.where(broken, index, nan_step),
         )
 
-    zero, never = jnp.zeros(lanes, dtype), jnp.full(lanes, -1, jnp.int32)
-    sums = (jnp.full(lanes, nothing, dtype), zero, zero, never + 1, never)
-    return _by_replicate(*lax.fori_loop(start // lanes, -(-stop // lanes), step, sums))
+    zero, never = xp.zeros(lanes, dtype), xp.full(lanes, -1, np.int32)
+    sums = (xp.full(lanes, np.finfo(dtype).min, dtype), zero, zero, never + 1, never)
+    return _by_replicate(*fori_loop(xp, start // lanes, -(-stop // lanes), step, sums))
 
 
 def _by_replicate(
     peak: Array, total: Array, squares: Array, peak_step: Array, nan: Array
 ) -> Accumulator:
-    lanes = len(peak)
-    indices = (steps.astype(int) * lanes + jnp.arange(lanes) for steps in (peak_step, nan))
+    xp, lanes = namespace(peak), len(peak)
+    indices = (steps.astype(int) * lanes + xp.arange(lanes) for steps in (peak_step, nan))
     peak_at, nan_at = (each.reshape(-1, REPLICATES) for each in indices)
     peak, total, squares = (x.astype(float).reshape(-1, REPLICATES) for x in (peak, total, squares))
     top = peak.max(0)
-    scale = jnp.exp(peak - top)
-    # Each lane's largest weight stands in for its order statistics: few lanes hold two of them.
-    candidates = peak.reshape(-1, min(lanes, max(128, min(lanes // 4, 1024)))).max(0) - top.max()
-    tail = lax.top_k(
-        jnp.pad(candidates, (0, TAIL), "constant", constant_values=-np.inf).astype(jnp.float32),
-        TAIL,
-    )[0]
+    scale = xp.exp(peak - top)
+    # The largest weights of these groups stand in for the order statistics: few groups hold two.
+    candidates = peak.reshape(-1, min(lanes, TAIL_GROUPS)).max(0) - top.max()
+    candidates = xp.concatenate([candidates, np.full(TAIL, -np.inf)]).astype(np.float32)
+    tail = -np.sort(-candidates)[:TAIL] if xp is np else lax.top_k(candidates, TAIL)[0]
     return Accumulator(
         top,
         (total * scale).sum(0),
         (squares * scale**2).sum(0),
-        jnp.where(peak == top, peak_at, 0).max(0),
-        jnp.maximum(nan_at.max(0), -1),
+        xp.where(peak == top, peak_at, 0).max(0),
+        xp.maximum(nan_at.max(0), -1),
         tail + top.max(),
     )
 
 
 class Summary(NamedTuple):
-    """What a sums says of the mean weight."""
+    """What an accumulator says of the mean weight."""
 
     log_mean: Array
     error: Array

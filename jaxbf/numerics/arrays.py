@@ -15,6 +15,8 @@ Array: TypeAlias = Any
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is abstract, as under `jax.jit` or `jax.vmap`."""
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+        return False
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
@@ -42,7 +44,25 @@ def shares(log_weights: Array, axis: int = -1) -> Array:
 
 def barrier(array: Array) -> Array:
     """Have XLA compute an array once. It would repeat the work inside each of its readers."""
-    return jax.lax.optimization_barrier(array)
+    return array if isinstance(array, np.ndarray) else jax.lax.optimization_barrier(array)
+
+
+def needed(flags: Array) -> Any:
+    """An index that keeps at least the flagged places. Only the host can skip the others."""
+    return np.s_[:] if is_traced(flags) else np.flatnonzero(flags)
+
+
+def effective_size(log_weights: Array) -> Array:
+    """Kish's effective sample size, over the last axis; 0 if there is no weight."""
+    return namespace(log_weights).nan_to_num(1 / (shares(log_weights) ** 2).sum(-1))
+
+
+def systematic(weights: Array, count: int, offset: Array) -> Array:
+    """Rising indices, drawn in proportion to the weights, from one offset between 0 and 1."""
+    xp = namespace(weights, offset)
+    totals = xp.cumsum(weights)
+    marks = (np.arange(count) + offset) / count * totals[-1]
+    return xp.minimum(xp.searchsorted(totals, marks), len(weights) - 1)
 
 
 def in_64_bit_mode() -> bool:

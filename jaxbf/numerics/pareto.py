@@ -15,13 +15,12 @@ def pareto_k(tail: Array) -> Array:
     for k < 1/2, and their mean for k < 1. Where the weights tie there is no tail, and k is -inf.
     """
     xp = namespace(tail)
-    log1p = np.log1p if xp is np else special.log1p
     excess = tail[..., :-1] - tail[..., -1:]
     count = excess.shape[-1]
     quartile = excess[..., count * 3 // 4, None]
     with np.errstate(all="ignore"):
         thetas = 1 / excess[..., :1] + _CANDIDATES / (3 * quartile)
-        shapes = log1p(-thetas[..., None] * excess[..., None, :]).mean(-1)
+        shapes = special.log1p(-thetas[..., None] * excess[..., None, :]).mean(-1)
         profile = count * (xp.log(-thetas / shapes) - shapes - 1)
         theta = (shares(profile) * thetas).sum(-1, keepdims=True)
         k = xp.log1p(-theta * excess).mean(-1)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.numerics.arrays import Array, barrier
+from jaxbf.numerics.arrays import Array, barrier, namespace
 from jaxbf.numerics.hashing import derive, mix
 
 REPLICATES = 32
@@ -45,6 +45,11 @@ def _reverse_bits(word: Array) -> Array:
     return word >> 16 | word << 16
 
 
+@cache
+def _reversed_directions() -> np.ndarray:
+    return _reverse_bits(sobol_directions())
+
+
 def _to_unit(word: Array, dtype: Any) -> Array:
     """The midpoint of each word's cell, which is never 0 or 1."""
     if dtype == np.float32:
@@ -75,7 +80,8 @@ class Random:
         return _to_unit(self._scramble(code, self._seeds[:, indices % REPLICATES]), dtype)
 
     def block(self, step: Array, dtype: Any) -> Array:
-        head = self._code(jnp.asarray(step, np.uint32)[None] * (self.lanes // REPLICATES))
+        step = namespace(step).asarray(step, np.uint32)[None]
+        head = self._code(step * (self.lanes // REPLICATES))
         words = self._scramble((self._codes ^ head)[..., None], self._seeds[:, None, :])
         return barrier(_to_unit(words, dtype)).reshape(self.dimension, self.lanes)
 
@@ -85,7 +91,7 @@ class Sobol(Random):
 
     def _code(self, position: Array) -> Array:
         bits = (position[:, None] >> np.arange(32, dtype=np.uint32)) & 1
-        terms = _reverse_bits(sobol_directions()[: self.dimension, None, :]) * bits
+        terms = _reversed_directions()[: self.dimension, None, :] * bits
         if isinstance(terms, np.ndarray):
             return np.bitwise_xor.reduce(terms, -1)
         return lax.reduce_xor(terms, (2,))
@@ -102,6 +108,12 @@ class Sobol(Random):
 def evenly_spread(seed: Array, dimension: int, lanes: int) -> Points:
     """Sobol' points, or random ones in more dimensions than Sobol' points would help in."""
     return (Sobol if dimension <= len(sobol_directions()) else Random)(seed, dimension, lanes)
+
+
+def uniforms(seed: Array, rows: int, count: int) -> Array:
+    """Independent uniform numbers, shaped (rows, count)."""
+    lanes = -(-count // REPLICATES) * REPLICATES
+    return Random(seed, rows, lanes).block(0, jnp.result_type(float))[:, :count]
 
 
 class Lattice:

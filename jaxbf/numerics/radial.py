@@ -8,7 +8,6 @@ points.
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxbf.numerics import special
@@ -30,27 +29,23 @@ def _shells(dimension: int) -> tuple[tuple[float, float], ...]:
 
 def stretch(z: Array, wide: Array) -> tuple[Array, Array]:
     """Draws and their squared radii, from normal ones shaped (dimension, count)."""
-    (core_nu, core_scale), (wide_nu, wide_scale) = _shells(len(z))
-    s = jnp.maximum(column_sums(z**2), 1e-20)
-    growth = jnp.expm1(s * jnp.where(wide, 1 / wide_nu, 1 / core_nu))
-    radius_squared = barrier(jnp.where(wide, wide_scale, core_scale) * growth)
-    return barrier(z * barrier(jnp.sqrt(radius_squared / s))), radius_squared
+    xp, ((core_nu, core_scale), (wide_nu, wide_scale)) = namespace(z), _shells(len(z))
+    s = xp.maximum(column_sums(z**2), 1e-20)
+    growth = xp.expm1(s * xp.where(wide, 1 / wide_nu, 1 / core_nu))
+    radius_squared = barrier(xp.where(wide, wide_scale, core_scale) * growth)
+    return barrier(z * barrier(xp.sqrt(radius_squared / s))), radius_squared
 
 
 def log_density(radius_squared: Array, dimension: int) -> Array:
     """Of the core and the shell together."""
-    xp = namespace(radius_squared)
-    log, log1p, keep = (
-        (np.log, np.log1p, np.asarray) if xp is np else (special.log, special.log1p, barrier)
-    )
-    radius_squared = xp.maximum(radius_squared, 1e-20)
+    radius_squared = namespace(radius_squared).maximum(radius_squared, 1e-20)
     # Both at once, on a leading axis, which halves the kernels to compile.
     nu, scale = np.reshape(np.transpose(_shells(dimension)), (2, 2, *[1] * radius_squared.ndim))
     share = np.reshape([1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE], nu.shape)
     constant = np.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
     nu, rate, constant = (each.astype(radius_squared.dtype) for each in (nu, 1 / scale, constant))
-    s = keep(nu * log1p(radius_squared * rate))
+    s = barrier(nu * special.log1p(radius_squared * rate))
     shells = constant - s * (0.5 + 1 / nu)
     if dimension != 2:
-        shells += (dimension / 2 - 1) * log(s / radius_squared)
-    return np.logaddexp(*shells) if xp is np else special.log_add(*barrier(shells))
+        shells += (dimension / 2 - 1) * special.log(s / radius_squared)
+    return special.log_add(*barrier(shells))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, wraps
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 from jax import lax
 
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, namespace
 
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH_SERIES = [2 / (2 * power + 1) for power in range(10)]
@@ -60,12 +60,20 @@ def absolute(x: Array) -> Array:
     return lax.abs(x)
 
 
+def _or_numpy(function: Callable) -> Callable:
+    """On the host, NumPy's function of the same name stands in."""
+    host = getattr(np, function.__name__)
+    return wraps(function)(lambda x: host(x) if type(x) is np.ndarray else function(x))
+
+
+@_or_numpy
 @_with_slope(lambda x: 1 / x)
 def log(x: Array) -> Array:
     """The natural logarithm, to within a few units in the last place."""
     return jnp.log(x) if _has_fast_log(x) else _log_series(x)
 
 
+@_or_numpy
 @_with_slope(lambda x: 1 / (1 + x))
 def log1p(x: Array) -> Array:
     """log(1 + x), accurate for small x."""
@@ -93,6 +101,8 @@ def normal_quantile(u: Array, log: Callable[[Array], Array] = log) -> Array:
     One branch-free polynomial covers the centre and the tails. Code that goes through the
     compiler passes `jnp.log`, for it to replace.
     """
+    if type(u) is np.ndarray:
+        return scipy.special.ndtri(u)
     coefficients, middle, half_width = _quantile_fit(28)
     position = (jnp.sqrt(1 - log(4 * u * (1 - u))) - middle) * (1 / half_width)
     return (2 * u - 1) * _polynomial(coefficients, position)
@@ -100,4 +110,5 @@ def normal_quantile(u: Array, log: Callable[[Array], Array] = log) -> Array:
 
 def log_add(a: Array, b: Array) -> Array:
     """log(exp(a) + exp(b))."""
-    return jnp.maximum(a, b) + log(1 + jnp.exp(-jnp.abs(a - b)))
+    xp = namespace(a, b)
+    return xp.maximum(a, b) + log(1 + xp.exp(-abs(a - b)))

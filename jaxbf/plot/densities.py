@@ -15,8 +15,8 @@ from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.plot.axes import Axes, axes_or_new, plain
 from jaxbf.results import formatting
-from jaxbf.runtime.densities import prior_draws
 from jaxbf.runtime.job import run_one
+from jaxbf.runtime.problems import prior_draws
 
 POSTERIOR_DRAWS, PRIOR_DRAWS = 40_000, 2048
 BINS, CURVE_POINTS = 50, 300

@@ -1,6 +1,7 @@
 """A marginal likelihood with its error, status and cost."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
+from string import Formatter
 from typing import Any, Self
 
 import jax
@@ -96,6 +97,7 @@ class Evidence(Result):
         seen = {
             name: formatting.parameters(value) if isinstance(value, dict) else float(value)
             for name, value in self.diagnostics.items()
+            if name in (field for _, field, _, _ in Formatter().parse(diagnosis.template))
         }
         return f"{status.name}. {diagnosis.template.format(**seen)}"
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbf.runtime.devices import tracing
 from jaxbf.runtime.groups import checkpoint
-from jaxbf.runtime.programs import tracing
 from jaxbf.runtime.workers import map_tasks
 
 
@@ -22,31 +22,38 @@ def chunk_size(length: int, most: int) -> int:
     return max(1, min(most, 16 ** -(-(length - 1).bit_length() // 4)))
 
 
-def map_batch(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
+def map_batch(function: Callable[[Any], Any], items: Any, chunk: int, rows: int = 0) -> Any:
     """`function(items)`, for a function that treats each index of the leading axis alone.
 
     Items and outcome are pytrees. Every call sees exactly `chunk` items, the last call repeating
     its final one, so a compiled function serves any length. Inside a trace there is one call.
+    A function that skips those repeats can be given fewer new `rows` in each call.
     """
     if tracing():
         return function(items)
     checkpoint()
-    if (length := len(jax.tree.leaves(items)[0])) == chunk:
+    length, rows = len(jax.tree.leaves(items)[0]), rows or chunk
+    if length == chunk == rows:
         return to_host(function(items))
 
     def run(start: int) -> Any:
         checkpoint()
-        stop = start + chunk
-        rows = slice(start, stop) if stop <= length else np.arange(start, stop).clip(0, length - 1)
-        return to_host(function(jax.tree.map(lambda leaf: leaf[rows], items)))
+        stop = min(start + rows, length)
+        index = (
+            np.s_[start:stop]
+            if stop - start == chunk
+            else np.arange(start, start + chunk).clip(0, stop - 1)
+        )
+        found = to_host(function(jax.tree.map(lambda leaf: leaf[index], items)))
+        return jax.tree.map(lambda leaf: leaf[: stop - start], found)
 
-    if length < chunk:
-        return jax.tree.map(lambda leaf: leaf[:length], run(0))
-    starts = range(0, length, chunk)
+    if length <= rows:
+        return run(0)
+    starts = range(0, length, rows)
     whole = None
     for start, part in zip(starts, map_tasks(run, starts), strict=True):
         if whole is None:
             whole = jax.tree.map(lambda leaf: np.empty((length, *leaf.shape[1:]), leaf.dtype), part)
         for into, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            into[start : start + chunk] = leaf[: length - start]
+            into[start : start + rows] = leaf
     return whole

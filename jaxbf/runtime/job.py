@@ -1,7 +1,7 @@
 """A checked model and its data, and the way to run a stage on every data set."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxbf.model import checks
 from jaxbf.model.data import Data
@@ -20,11 +21,16 @@ from jaxbf.model.padding import target_for
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.hashing import derive
+from jaxbf.numerics.trees import choose, concatenate, select, update
 from jaxbf.runtime.batches import chunk_size, map_batch
-from jaxbf.runtime.programs import on_cpu, tracing
+from jaxbf.runtime.devices import on_cpu, tracing, worker_count
 from jaxbf.runtime.sharing import SharedProgram
+from jaxbf.runtime.workers import in_background, side_by_side
 
 FEW = 128
+CHUNKS_IN_A_SLAB = 16
+PREPARED_ONCE = 256
+"""From this many elements, a program that is called often has its work on the data done once."""
 
 Stage = Callable[..., Any]
 """A pure function `(target, data, seed, *arguments, **settings)` for one data set."""
@@ -41,7 +47,7 @@ class Job:
     chunk: int
     """How many data sets go into one call of a program."""
     many: bool
-    """Whether the data sets are enough to repay compiling the whole search as one program."""
+    """Whether the data sets are enough to repay compiling every phase, and to need a short search."""
     lengths: Arrays = field(default_factory=dict)
     """The true lengths of the batched entries that are padded."""
     by_length: bool = False
@@ -64,6 +70,21 @@ class Job:
     @property
     def size(self) -> int:
         return len(self.seeds)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one data set with programs of its own, and not what is left of a batch."""
+        return self.size == 1 and not (self.batched or self.many)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether it runs inside the user's own `jax.jit`, where no value can steer the work."""
+        return tracing()
+
+    @property
+    def rows_per_call(self) -> int:
+        """A CPU skips the padding of a chunk, so few data sets can still go to every core."""
+        return min(self.chunk, max(-(-self.size // worker_count()), 1)) if on_cpu() else self.chunk
 
     @property
     def data(self) -> Arrays:
@@ -124,7 +145,7 @@ class Job:
         prepared = {} if self.batched else self.prepared
         return replace(self, shared=shared, batched={}, chunk=1, many=False, prepared=prepared)
 
-    def reseeded(self, *labels: int) -> Self:
+    def reseeded(self, *labels: int | str) -> Self:
         """The same job with fresh randomness."""
         return replace(self, seeds=derive(self.seeds, *labels))
 
@@ -155,9 +176,32 @@ class Job:
             (stage, together, *settings.items()), lambda: SharedProgram(bound, brief)
         )
         items = self.batched, self.seeds, each, np.arange(self.size)
+        rows = self.rows_per_call if together < self.chunk else self.chunk
         return map_batch(
-            lambda part: program(self.prepared, self.shared, common, part), items, self.chunk
+            partial(program, self.prepared, self.shared, common), items, self.chunk, rows
         )
+
+    def direct(self, function: Callable, brief: bool, **settings: Any) -> Callable:
+        """For one data set: `function(target, data, *arguments)`, compiled, with little overhead."""
+
+        def make() -> SharedProgram:
+            return SharedProgram(partial(function, self.target, **settings), brief, PREPARED_ONCE)
+
+        return partial(
+            self.target.program((function, *settings.values()), make), self.prepared, self.shared
+        )
+
+    def in_slabs(self, run: Callable[..., Any], *each: Any) -> Any:
+        """`run(job, *each)` on a part of a long batch at a time, so that memory stays flat."""
+        if tracing() or self.size <= (slab := max(CHUNKS_IN_A_SLAB * self.chunk, 2**12)):
+            return run(self, *each)
+        parts = np.split(np.arange(self.size), range(slab, self.size, slab))
+        return concatenate([run(self.subset(at), *select(each, at)) for at in parts])
+
+    def compile_ahead(self, name: str, run: Callable[["Job"], Any]) -> None:
+        """On a model's first call for one data set, have another core compile what `run` needs."""
+        if self.is_single and not tracing() and self.target.first_use(name):
+            in_background(partial(run, self))
 
     def run_where(
         self, needed: Array, otherwise: Any, run: Callable[..., Any], *each: Any, **same: Any
@@ -166,9 +210,16 @@ class Job:
         if tracing():
             return choose(needed, run(self, *each, **same), otherwise)
         indices = np.flatnonzero(needed)
+        if indices.size == self.size:
+            return run(self, *each, **same)
         if not indices.size:
             return otherwise
         return update(otherwise, indices, run(self.subset(indices), *select(each, indices), **same))
+
+
+def each_job(function: Callable[[Any], Any], jobs: Sequence[Any]) -> list:
+    """For the jobs of several models on one data set, each of which would leave cores idle."""
+    return side_by_side(function, jobs)
 
 
 def run_one(job: Job, stage: Stage, *arguments: Any, **settings: Any) -> Any:
@@ -180,6 +231,8 @@ def chunk_for(target: Target, size: int) -> int:
     """Enough data sets to hide a call's overhead, and few enough to fit in memory."""
     elements = target.data_size + target.dimension**2 + 64
     budget, most = (2**20, 256) if on_cpu() else (2**23, 2**16)
+    if on_cpu() and target.dimension and target.cost.work < 1000:
+        most = 4096
     fitting = min(most, 2 ** (budget // elements).bit_length() // 2)
     # A short batch still goes to several cores.
     return size if tracing() else chunk_size(size if size < 3 else max(size // 8, 2), fitting)
@@ -197,19 +250,23 @@ def _over_data_sets(
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(select(items, 0)))
     if together >= count:
         return jax.vmap(one)(items)
-    if together > 1:
+    if count % together:
         return jax.lax.map(one, items, batch_size=together)
 
-    # A short chunk repeats its last data set, which need not be run again.
-    def step(position: Array, results: Any) -> Any:
-        return jax.tree.map(
-            lambda a, b: a.at[position].set(b), results, one(select(items, position))
-        )
+    @jax.jit
+    def group(start: Array) -> Any:
+        own = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, together), items)
+        return _over_data_sets(stage, together, shared, common, own)
 
-    one = jax.jit(one)
-    shapes = jax.eval_shape(one, select(items, 0))
-    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), shapes)
-    return jax.lax.fori_loop(0, items[-1][-1] - items[-1][0] + 1, step, blank)
+    def step(index: Array, results: Any) -> Any:
+        put = partial(lax.dynamic_update_slice_in_dim, start_index=index * together, axis=0)
+        return jax.tree.map(put, results, group(index * together))
+
+    # A short chunk repeats its last data set, which need not be run again.
+    groups = (items[-1][-1] - items[-1][0]) // together + 1
+    shapes = group.eval_shape(groups)
+    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), shapes)
+    return lax.fori_loop(0 * groups, groups, step, blank)
 
 
 def _usage(target: Target, data: Arrays, _seed: Array) -> dict[str, checks.Usage]:
@@ -226,33 +283,10 @@ def _widen(flags: Array, shape: tuple[int, ...]) -> Array:
     return namespace(flags).pad(flags, [(0, 0), *extra])
 
 
-def select(tree: Any, index: Any) -> Any:
-    """Index the leading axis of every leaf."""
-    index = np.asarray(index) if isinstance(index, list) else index
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def concatenate(trees: list[Any]) -> Any:
-    """Join trees of arrays along their leading axis."""
-    return jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *trees)
-
-
-def update(tree: Any, indices: Array, part: Any) -> Any:
-    """A copy of a tree of NumPy arrays, with these places on the leading axis replaced."""
-
-    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
-        whole = np.array(whole, np.result_type(whole, new))
-        whole[indices] = new
-        return whole
-
-    return jax.tree.map(replaced, tree, part)
-
-
-def choose(flags: Array, first: Any, second: Any) -> Any:
-    """For each place on the leading axis, the first tree's values if flagged, else the second's."""
-    xp = namespace(flags, first, second)
-    return jax.tree.map(
-        lambda a, b: xp.where(flags.reshape(flags.shape + (1,) * (a.ndim - flags.ndim)), a, b),
-        first,
-        second,
-    )
+def require_host(name: str) -> None:
+    """Refuse to run a method that decides as it goes inside a JAX transformation."""
+    if tracing():
+        raise TypeError(
+            f"{name} adapts as it runs, so it cannot work inside jax.jit or jax.vmap. Use batch= "
+            "for many data sets, or method=Importance(), Laplace(), Grid() or MonteCarlo()."
+        )

@@ -6,19 +6,8 @@ from typing import Any
 
 import jax
 
-from jaxbf.forks import refuse_after_fork
-from jaxbf.internals import BRIEF_OPTIONS, CPU_OPTIONS, inside_transformation
-
-
-def on_cpu() -> bool:
-    """Whether work runs on the host's cores, and not on an accelerator."""
-    return jax.default_backend() == "cpu"
-
-
-def tracing() -> bool:
-    """Whether the caller is inside `jax.jit`, `jax.vmap` or another transformation."""
-    refuse_after_fork()  # All compiled work asks this first.
-    return inside_transformation()
+from jaxbf.internals import BRIEF_OPTIONS, CPU_OPTIONS
+from jaxbf.runtime.devices import on_cpu, tracing
 
 
 class Program:

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.model.model import Arrays
-from jaxbf.model.target import Target
+from jaxbf.inference.problem import Problem
+from jaxbf.inference.proposal import Integrand
 from jaxbf.numerics.arrays import Array, barrier
-from jaxbf.runtime.averaging import Average, Integrand
+from jaxbf.numerics.loops import map_leading
+from jaxbf.numerics.trees import select
+from jaxbf.runtime.averaging import Average
 from jaxbf.runtime.batches import map_batch
-from jaxbf.runtime.densities import BLOCK
-from jaxbf.runtime.job import select
-from jaxbf.runtime.programs import tracing
+from jaxbf.runtime.devices import tracing
 
+BLOCK = 4096
 POINTS_PER_CALL = 2**14
 
 
@@ -28,16 +27,16 @@ def resample(average: Average, count: int, log_mean: Array, draws: int) -> Array
     if tracing():
         raise TypeError("Posterior draws cannot be made inside jax.jit or jax.vmap; use batch=.")
     found = [
-        _resample_one(average.on(job, *select(average.arguments, [i])), count, log_mean[i], draws)
-        for i, job in enumerate(average.job.singly())
+        _resample_one(average.on(runner, select(average.arguments, [i])), count, log_mean[i], draws)
+        for i, runner in enumerate(average.runner.singly())
     ]
     return np.stack(found)
 
 
 def _resample_one(average: Average, count: int, log_mean: float, draws: int) -> Array:
     if not np.isfinite(log_mean):
-        return np.full((draws, average.job.target.dimension), np.nan)
-    generator = np.random.default_rng(int(average.job.seeds[0]))
+        return np.full((draws, average.runner.job.target.dimension), np.nan)
+    generator = np.random.default_rng(int(average.runner.job.seeds[0]))
     marks = (np.arange(draws) + generator.random()) / draws
     steps = max(1, POINTS_PER_CALL // average.lanes)
     chosen, passed, heaviest = [], 0.0, (0.0, 0)
@@ -55,21 +54,13 @@ def _resample_one(average: Average, count: int, log_mean: float, draws: int) -> 
     indices = np.append(indices, [heaviest[1]] * (draws - len(indices))).astype(int)
 
     def coordinates(part: Array) -> Array:
-        return average.run(_coordinates, common=(part,))[0]
+        return average.coordinates(part[None])[0].T
 
     return map_batch(coordinates, generator.permutation(indices), BLOCK)
 
 
-def _log_weights(
-    _target: Target, _data: Arrays, of: Integrand, first: Array, steps: int, dtype: Any
-) -> Array:
+def _log_weights(problem: Problem, of: Integrand, first: Array, steps: int, dtype: Any) -> Array:
     def block(step: Array) -> Array:
         return of.log_weights(barrier(of.points.block(step, dtype)))
 
-    return jax.lax.map(block, first + jnp.arange(steps)).ravel()
-
-
-def _coordinates(
-    _target: Target, _data: Arrays, of: Integrand, indices: Array, dtype: Any
-) -> Array:
-    return jax.vmap(of.coordinates, 1)(of.points.at(indices, dtype).astype(float))
+    return map_leading(problem.xp, block, first + np.arange(steps)).ravel()

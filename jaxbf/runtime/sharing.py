@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxbf.compiler.jaxpr_key import JaxprKey, contents
-from jaxbf.runtime.programs import Program, tracing
+from jaxbf.runtime.devices import tracing
+from jaxbf.runtime.programs import Program
 from jaxbf.runtime.settings import arithmetic_settings
 
 MAX_SHARED = 128
@@ -51,8 +52,8 @@ class _Traced(NamedTuple):
 class SharedProgram:
     """A jitted `function(data, *arguments)`. The arrays that it closes over count as arguments."""
 
-    def __init__(self, function: Callable, brief: bool = False) -> None:
-        self._function, self._brief = function, brief
+    def __init__(self, function: Callable, brief: bool = False, long: int = LONG_ARRAY) -> None:
+        self._function, self._brief, self._long = function, brief, long
         self._nested = jax.jit(function)
         self._by_shapes: dict[Hashable, _Traced] = {}
 
@@ -74,7 +75,7 @@ class SharedProgram:
         traced, outputs = jax.make_jaxpr(self._function, return_shape=True)(data, *arguments)
         whole, count = JaxprKey.of(traced), len(traced.consts)
         constants = jax.device_put(list(traced.consts), may_alias=False)
-        first, rest = whole.split(count + len(jax.tree.leaves(data)), LONG_ARRAY)
+        first, rest = whole.split(count + len(jax.tree.leaves(data)), self._long)
         preparation = None
         if first.outputs:
             places = [whole.inputs.index(each) for each in first.inputs]

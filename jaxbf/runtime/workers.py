@@ -1,8 +1,6 @@
 """Runs independent tasks on every core or device, with a progress bar when they take long."""
 
 import logging
-import os
-import sys
 import threading
 import time
 from collections import deque
@@ -16,8 +14,8 @@ from weakref import WeakSet
 
 import jax
 
+from jaxbf.runtime.devices import on_cpu, tracing, worker_count
 from jaxbf.runtime.groups import TaskGroup
-from jaxbf.runtime.programs import on_cpu, tracing
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -25,13 +23,6 @@ Outcome = TypeVar("Outcome")
 QUIET_SECONDS = 2.0
 _thread = threading.local()
 _speculative: WeakSet[TaskGroup] = WeakSet()
-
-
-def worker_count() -> int:
-    """The cores that this process may use, or its accelerators."""
-    if not on_cpu():
-        return jax.local_device_count()
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @cache

@@ -24,10 +24,9 @@ from jaxbf.model.model import Model, check_model
 from jaxbf.model.target import Target
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.extras import require
+from jaxbf.runtime.devices import on_cpu, worker_count
 from jaxbf.runtime.job import select
-from jaxbf.runtime.programs import on_cpu
 from jaxbf.runtime.settings import arithmetic_settings, using
-from jaxbf.runtime.workers import worker_count
 from jaxbf.studies.agreement import Agreement
 from jaxbf.studies.analyses import Analysis, ByFunction, ByModels
 from jaxbf.studies.conditions import Condition

@@ -14,7 +14,7 @@ from jaxbf.model.keys import as_key
 from jaxbf.model.row_labels import require_aligned
 from jaxbf.numerics.arrays import Array
 from jaxbf.runtime.batches import chunk_size, map_batch
-from jaxbf.runtime.programs import on_cpu
+from jaxbf.runtime.devices import on_cpu
 from jaxbf.runtime.sharing import shared
 from jaxbf.studies.conditions import Condition
 from jaxbf.studies.digests import Digest

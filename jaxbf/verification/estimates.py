@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxbf.estimators.method import Estimate
+from jaxbf.estimators.verdicts import nowhere
+from jaxbf.inference.policy import MAX_ROUNDING
 from jaxbf.numerics.arrays import namespace
+from jaxbf.numerics.trees import choose
 from jaxbf.results.status import Diagnosis, Status, first_diagnosis, status_of
-from jaxbf.runtime.averaging import MAX_ROUNDING
-from jaxbf.runtime.job import Job, choose
-from jaxbf.runtime.programs import tracing
+from jaxbf.runtime.job import Job
+from jaxbf.runtime.runner import Runner
 from jaxbf.verification.nans import NanReport, screen_prior
 from jaxbf.verification.rounding import Rounding, measure_rounding
 
@@ -24,12 +26,17 @@ def verified(estimator: Callable[..., Estimate], job: Job, *each: Any) -> Estima
     """
 
     def measured(job: Job, *each: Any) -> tuple[Estimate, Rounding]:
-        estimate = estimator(job, *each)
+        with np.errstate(all="ignore"):
+            estimate = estimator(job, *each)
         assert estimate.typical is not None
         return estimate, measure_rounding(job, estimate.typical.x, estimate.typical.centring)
 
+    origin = np.zeros((1, job.target.dimension))
+    job.compile_ahead(
+        "rounding", lambda job: measure_rounding(job, origin, Runner.of(job).centring)
+    )
     estimate, rounding = measured(job, *each)
-    if not tracing() and rounding.compiling_hurts.any():
+    if not job.is_traced and rounding.compiling_hurts.any():
         plain = replace(job, target=job.target.as_written)
         estimate, rounding = plain.run_where(
             rounding.compiling_hurts, (estimate, rounding), measured, *each
@@ -40,11 +47,10 @@ def verified(estimator: Callable[..., Estimate], job: Job, *each: Any) -> Estima
 def screen_nans(job: Job, estimate: Estimate) -> NanReport:
     assert estimate.typical is not None
     x, centring, nan_seen = estimate.typical
-    nowhere = {k: np.full((job.size, *v.shape), np.nan) for k, v in job.target.values.items()}
     return job.run_where(
         nan_seen & (status_of(estimate.diagnosis) < Status.NAN_LIKELIHOOD),
-        NanReport(np.zeros(job.size, bool), np.zeros(job.size), nowhere),
-        lambda job, *point: job.reseeded(14).run(screen_prior, *point),
+        NanReport(np.zeros(job.size, bool), np.zeros(job.size), nowhere(job)),
+        lambda job, *point: job.reseeded("NaNs").run(screen_prior, *point),
         x,
         centring,
     )

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.estimators.proposal import unnormalised
+from jaxbf.inference.newton import maximise, stencil_of_gradients, stencil_of_values
+from jaxbf.inference.problem import unnormalised
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, is_traced
-from jaxbf.numerics.newton import climb
+from jaxbf.numerics.trees import select
 from jaxbf.runtime.job import Job
+from jaxbf.runtime.problems import TracedProblem
 
 _PROBES = np.array([-1.3, 0.4, 2.1])
 _LAST_LOG = 256.0
@@ -97,9 +99,13 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
 
             starts = jnp.stack([x, x + (distance - before) * trend])
             start = starts[jnp.add(*jax.vmap(pinned)(starts)).argmax()]
-            slope = target.gradients.slope(pinned, jnp.add)
-            top = climb(slope, start, jnp.asarray(axes), jnp.zeros(()), 60)
-            log_mass = top.value + top.log_volume + jnp.log(distance)
+            problem = TracedProblem(target, data, None, lambda _target, x, *_: pinned(x))
+            problem.vectorised  # noqa: B018
+            stencil = (stencil_of_gradients if problem.has_gradient else stencil_of_values)(problem)
+            ones = np.ones(target.dimension)
+            ends, _ = maximise(problem, stencil, start[:, None], ones, jnp.ones(1), 60, 1e-8)
+            top = select(ends, 0)
+            log_mass = top.value + jnp.log(jnp.diag(top.scale)).sum() + jnp.log(distance)
             return (top.x, (top.x - x) / (distance - before)), (log_mass, top.converged)
 
         origin = jnp.zeros(target.dimension)
@@ -108,7 +114,7 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
         last = jnp.where(jnp.isfinite(log_mass), np.arange(len(steps)), 0).max()
         # Anywhere else, the density has ended at a wall and not by overflow.
         open_ended = jnp.isin(jnp.asarray(_DISTANCES)[last], np.array([_LAST_LOG, _DISTANCES[-1]]))
-        # A climb that stopped short understates its mass, so look back to one that finished.
+        # An optimisation that stopped short understates its mass, so look back to one that finished.
         order = np.arange(len(steps))
         finished = jnp.where(converged & (order < last), order, last - 3).max()
         before = jnp.where((order >= finished) & (order < last), log_mass, -np.inf).max()

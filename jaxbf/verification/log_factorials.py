@@ -17,7 +17,6 @@ from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array, in_64_bit_mode, is_traced
 from jaxbf.runtime.job import Job
-from jaxbf.runtime.programs import tracing
 
 HARMLESS = 1e8
 """Counts that add up to less than this leave an error below 1e-6."""
@@ -29,7 +28,7 @@ def factorial_rounding(job: Job) -> Array:
     [written] = target.program("counts", lambda: [target.measure(partial(_written, target))])
     if written is None or not in_64_bit_mode():
         return np.zeros(job.size)
-    if not tracing():
+    if not job.is_traced:
         largest = np.max([written, *(abs(v).max(initial=0) for v in job.data.values())])
         if largest * max([1, *(v[0].size for v in job.data.values())]) < HARMLESS:
             return np.zeros(job.size)

@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxbf.compiler import plain_cost
 from jaxbf.compiler.overflow import without_overflow
-from jaxbf.estimators.proposal import unnormalised
+from jaxbf.estimators.verdicts import NEAR_IN_LOG_DENSITY, nan_edges
+from jaxbf.inference.problem import unnormalised
 from jaxbf.model.bijectors import Centring
 from jaxbf.model.model import Arrays
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.lapack import unbatched
 from jaxbf.numerics.linear import in_blocks
-from jaxbf.runtime.averaging import NEAR_IN_LOG_DENSITY, nan_edges
-from jaxbf.runtime.densities import BLOCK, prior_draws
+from jaxbf.runtime.problems import prior_draws
 
 MAX_UNDEFINED_SHARE = 1e-3
 """Of the prior. Whether or not the user meant it to be renormalised then makes no difference."""
@@ -25,6 +25,7 @@ MAX_UNKNOWN_SHARE = 0.01
 MAX_RECOVERED_DEPTH = 1000.0
 """A line that climbs halfway out of a valley, to within this of the peak, is passing a mode."""
 MAX_LINES, POINTS_ON_A_LINE = 32, 32
+PRIOR_DRAWS = 4096
 WORK = 1e9
 
 
@@ -37,7 +38,7 @@ class NanReport(NamedTuple):
 
 
 def screen_prior(
-    target: Target, data: Arrays, seed: Array, x: Array, centring: Centring
+    target: Target, data: Arrays, seed: Array, x: Array, centring: Centring | None
 ) -> NanReport:
     """A stage: find the NaNs among prior draws, and follow the line to each from a weighty point.
 
@@ -61,7 +62,7 @@ def screen_prior(
     def as_written(point: Array) -> Array:
         return unnormalised(*target.log_densities(point, data, None))
 
-    draws, log_weights = prior_draws(target, data, seed, BLOCK)
+    draws, log_weights = prior_draws(target, data, seed, PRIOR_DRAWS)
     draws = jnp.nan_to_num(draws, posinf=750, neginf=-750)
     weights = jnp.exp(jnp.where(jnp.isnan(log_weights), 0, log_weights)) * is_broken(draws)
     cost = plain_cost(as_written, target.origin)

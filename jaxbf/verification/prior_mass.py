@@ -22,7 +22,6 @@ from jaxbf.numerics.arrays import Array, is_traced, namespace
 from jaxbf.numerics.refinement import cumulative_mass
 from jaxbf.results.status import Status, status_of
 from jaxbf.runtime.job import Job
-from jaxbf.runtime.programs import tracing
 
 TOLERANCE = 2e-3
 DRAWS, PARENT_DRAWS = 4096, 5
@@ -133,7 +132,10 @@ def _remembered(job: Job, name: str, by_value: bool) -> Audit:
         traced = Vectorised(lambda d: target.constrain(jnp.zeros(target.dimension), d)[1], data)
         return traced.constants is not None
 
-    if tracing() or not target.program("priors alike", lambda: [target.measure(ignores_data)])[0]:
+    if (
+        job.is_traced
+        or not target.program("priors alike", lambda: [target.measure(ignores_data)])[0]
+    ):
         return _audit(job, name, by_value)
     once = target.program(
         ("audit", name, by_value), lambda: _audit(job.subset([0]).singly()[0], name, by_value)

@@ -35,7 +35,7 @@ class Rounding(NamedTuple):
         return self.compiled > namespace(self).maximum(3 * self.written, NEGLIGIBLE / 2)
 
 
-def measure_rounding(job: Job, x: Array, centring: Centring) -> Rounding:
+def measure_rounding(job: Job, x: Array, centring: Centring | None) -> Rounding:
     """At one weighty point of each data set, by differences along a line (Moré and Wild 2011).
 
     The steps are so short that third differences cancel the function and leave its noise. Medians
@@ -65,7 +65,7 @@ def _median_size(values: Array) -> Array:
 
 
 def _along_a_line(
-    target: Target, data: Arrays, _seed: Array, x: Array, centring: Centring
+    target: Target, data: Arrays, _seed: Array, x: Array, centring: Centring | None
 ) -> tuple[Array, ...]:
     def line(value: Array) -> Array:
         steps = STEP * np.arange(POINTS).reshape(-1, *[1] * value.ndim)

@@ -1,21 +1,14 @@
-"""Whether given draws are from the posterior: all of it, and nothing else."""
+"""Whether given draws are from the posterior: and whether their chains have mixed."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxbf.estimators.stand_in import StandIn
 from jaxbf.numerics import chains
 from jaxbf.numerics.arrays import Array
-from jaxbf.numerics.mixture import Mixture
-from jaxbf.runtime.densities import log_posterior
-from jaxbf.runtime.job import select
 
 CHECKED_DRAWS = 8192
 """Enough to see a shift of a tenth of a standard deviation."""
-CORE_POINTS = 255
-MIN_VISITS = 0.25
-"""Of those that a mode's mass calls for."""
 
 
 def _features(values: Array, like: Array) -> Array:
@@ -70,39 +63,3 @@ def discrepancy(given: Array, given_terms: Array, proposed: Array, proposed_term
     variance += proposed_terms**2 @ (second - proposed_mean) ** 2 / len(second) ** 2
     # A gap this small in a bounded feature is rounding, as where the density is flat.
     return float(np.max(abs(given_mean - proposed_mean) / np.sqrt(variance + 1e-8)))
-
-
-def unvisited_share(fitted: StandIn, x: Array, log_evidence: float) -> float:
-    """The mass, relative to the evidence, of the modes that have none of the draws, or too few."""
-    if not np.isfinite(log_evidence):
-        return 0.0
-    share, dimension, scouted = 0.0, x.shape[-1], fitted.scouted
-    modes, log_shares = select(scouted.modes, 0), scouted.log_mass[0] - log_evidence
-    for index in np.flatnonzero(modes.converged & modes.curved & (log_shares > -12)):
-        peak = Mixture(np.ones(1), modes.x[index, None], modes.basis[index, None])
-        (distances,) = peak.distances(x)
-        estimate = np.exp(min(log_shares[index], 20))
-        visits = np.mean(distances <= dimension + 1)
-        if not visits and _is_across_valley(fitted, modes.x[index], x[distances.argmin()]):
-            share += estimate
-        elif visits < estimate * MIN_VISITS:
-            # A few draws from a broad mode land on a narrow one by chance.
-            core = estimate * _core_share(fitted, peak)
-            share += estimate * (visits < core * MIN_VISITS)
-    return share
-
-
-def _is_across_valley(fitted: StandIn, mode: Array, draw: Array) -> bool:
-    heights = log_posterior(fitted.job, np.linspace(mode, draw, 32), fitted.centring)
-    return bool(heights.min() < min(heights[0], heights[-1]) - 1)
-
-
-def _core_share(fitted: StandIn, peak: Mixture) -> float:
-    """At least this share of Laplace's mass truly lies near the peak; 0 if that is under half."""
-    (mode,), (basis,) = peak.means, peak.bases
-    z = np.random.default_rng(0).normal(size=(CORE_POINTS, len(mode)))
-    heights = log_posterior(fitted.job, np.vstack([mode, mode + z @ basis.T]), fitted.centring)
-    squares = (z**2).sum(1)
-    ratios = np.nan_to_num(np.exp(np.minimum(heights[1:] - heights[0] + squares / 2, 0)))
-    core = squares <= len(mode) + 1
-    return float(np.mean(ratios * core)) if ratios[core].mean() > 0.5 else 0.0

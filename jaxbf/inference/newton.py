@@ -1,0 +1,222 @@
+"""Newton's method in a trust region, from many starts at once. The starts are the last axis.
+
+Each step takes the Hessian by differences along the current scale, and whitens the scale by it. So
+badly scaled or correlated coordinates do no harm, and a model needs no second derivative.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbf.inference.problem import Problem
+from jaxbf.numerics.arrays import Array, barrier, namespace, needed
+from jaxbf.numerics.linear import eigh, lane_products, lower_root, matmul
+from jaxbf.numerics.loops import fori_loop, while_loop
+
+MAX_GROWTH = 8.0
+"""Of the scale in one step, along a direction with little curvature."""
+MAX_ELIMINATED = 24
+"""Above this dimension, a library's eigenvalues are quicker than elimination."""
+
+Derivatives = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
+"""From points, scales, spacings and prior powers: values, and gradients and Hessians in the scale."""
+
+
+class Optima(NamedTuple):
+    """Where optimisations ended. Unlike the state of the method, these lead with the starts."""
+
+    x: Array
+    value: Array
+    scale: Array
+    """Lower triangular, and scale @ scale.T is minus the inverse Hessian."""
+    converged: Array
+    regular: Array
+    """Whether it is a smooth maximum, which curves down in every direction."""
+
+
+class _State(NamedTuple):
+    x: Array
+    value: Array
+    scale: Array
+    slope: Array
+    """The gradient in the scale, which is also Newton's step."""
+    converged: Array
+    regular: Array
+    radius: Array
+    stretch: Array
+    going: Array
+    steps: Array
+    evaluations: Array
+
+
+class Stencil(NamedTuple):
+    derivatives: Derivatives
+    size: int
+    """The evaluations that it takes."""
+    order: int
+    """Of the differences, which sets their best spacing."""
+
+
+def stencil_of_values(problem: Problem) -> Stencil:
+    """Second differences, which need no gradient."""
+    offsets, weights = _second_differences(dimension := problem.dimension)
+
+    def derivatives(x: Array, scale: Array, spacing: Array, prior_power: Array) -> tuple:
+        points = x[:, None] + spacing * lane_products(scale, offsets[..., None])
+        log_prior, log_likelihood = problem.log_densities(barrier(points.reshape(dimension, -1)))
+        shape = points.shape[1:]
+        values = barrier(prior_power * log_prior.reshape(shape) + log_likelihood.reshape(shape))
+        found = matmul(weights, (values[1:] - values[0]) / spacing)
+        hessian = found[dimension:].reshape(dimension, dimension, -1) / spacing
+        return values[0], found[:dimension], hessian
+
+    return Stencil(derivatives, offsets.shape[1], order=2)
+
+
+@cache
+def _second_differences(dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets, as columns, and the weights on them that give the gradient and the Hessian."""
+    axes, (rows, columns) = np.eye(dimension), np.triu_indices(dimension, 1)
+    offsets = np.hstack([0 * axes[:, :1], axes, -axes, axes[:, rows] + axes[:, columns]])
+    up, down, both = np.split(np.eye(offsets.shape[1] - 1), [dimension, 2 * dimension])
+    hessian = axes[..., None] * (up + down)
+    hessian[rows, columns] = hessian[columns, rows] = both - up[rows] - up[columns]
+    return offsets, np.vstack([(up - down) / 2, hessian.reshape(dimension**2, -1)])
+
+
+def stencil_of_gradients(problem: Problem) -> Stencil:
+    """First differences of the gradient, which take fewer evaluations in many dimensions."""
+    xp, dimension = problem.xp, problem.dimension
+
+    def derivatives(x: Array, scale: Array, spacing: Array, prior_power: Array) -> tuple:
+        points = xp.concatenate([x[:, None], x[:, None] + spacing * scale], 1)
+        powers = xp.tile(prior_power, dimension + 1)
+        values, gradients = barrier(
+            problem.gradients(points.reshape(dimension, -1), powers, xp.ones_like(powers))
+        )
+        slopes = lane_products(scale.swapaxes(0, 1), gradients.reshape(points.shape))
+        hessian = (slopes[:, 1:] - slopes[:, :1]) / spacing
+        return values[: x.shape[1]], slopes[:, 0], (hessian + hessian.swapaxes(0, 1)) / 2
+
+    return Stencil(derivatives, dimension + 1, order=1)
+
+
+def maximise(
+    problem: Problem,
+    stencil: Stencil,
+    starts: Array,
+    spread: Array,
+    prior_power: Array,
+    max_steps: Array,
+    tolerance: float,
+) -> tuple[Optima, Array]:
+    """The optima, and the evaluations spent.
+
+    Args:
+        starts: Columns. One with a NaN is skipped.
+        spread: A rough scale for each coordinate.
+        prior_power: For each start, what multiplies the log prior.
+        max_steps: For each start.
+        tolerance: On the squared length of Newton's step, in the scale.
+    """
+    xp, count = problem.xp, starts.shape[1]
+
+    def step(now: _State) -> _State:
+        length = xp.sqrt((now.slope**2).sum(0))
+        fraction = xp.fmin(now.stretch, now.radius / length)
+        x = now.x + (now.scale * (fraction * now.slope)).sum(1)
+        noise = 16 * problem.epsilon * xp.where(now.steps > 0, abs(now.value) + 1, 100)
+        # At a kink the curvature depends on the spacing, so alternating it exposes one.
+        spacing = (noise ** (1 / (2 * stencil.order))).clip(1e-3 ** (3 - stencil.order), 0.1)
+        spacing *= 1 + 2 * (now.steps % 2)
+        at = needed(now.going)
+        found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
+        value, gradient, hessian = (_scattered(each, at, count) for each in found)
+        smooth = xp.isfinite(hessian.sum((0, 1)))
+        scale, slope, curvatures = _whiten(xp.where(smooth, -hessian, 0), now.scale, gradient)
+
+        gain, squared, first = value - now.value, (slope**2).sum(0), now.steps == 0
+        expected = length**2 * fraction * (1 - xp.minimum(fraction, 1) / 2)
+        better = now.going & (gain >= -noise - tolerance / 100) & xp.isfinite(value) & smooth
+        converged, (least, most) = squared < tolerance + noise, curvatures
+        # The Hessian is accurate only if the scale that it was taken in was about right.
+        regular = converged & (least > 0.5) & (most < 2)
+        flat = (squared < tolerance**2) & (least < MAX_GROWTH**-2) & (most < 2) & ~first
+        # The scale changes at each step, so a good step frees the next one to be Newton's own.
+        widened = 4 * xp.maximum(now.radius, xp.sqrt(squared) * fraction)
+        radius = xp.where(
+            first, xp.sqrt(squared), xp.where(gain > expected / 4, widened, now.radius)
+        )
+        radius = xp.maximum(xp.where(better, radius, length * fraction / 4), 1e-12)
+        done = xp.where(better, regular | flat, radius < 1e-6) | (now.steps + 1 >= max_steps)
+        new = x, value, scale, slope, converged, regular
+        return _State(
+            *(xp.where(better, each, old) for each, old in zip(new, now, strict=False)),
+            radius,
+            # On an exponential wall each Newton step gains more than it expects, and too little.
+            xp.where(better & (gain > 1.1 * expected) & (length > 3), 2 * now.stretch, 1.0),
+            now.going & ~done,
+            now.steps + 1,
+            now.evaluations + now.going,
+        )
+
+    ones, no, zero = xp.ones(count), xp.zeros(count, bool), xp.zeros(count, int)
+    scale, going = xp.diag(spread)[..., None] * ones, ~xp.isnan(starts.sum(0))
+    state = _State(
+        starts,
+        -np.inf * ones,
+        scale,
+        0 * ones * spread[:, None],
+        no,
+        no,
+        ones,
+        ones,
+        going,
+        zero[0],
+        zero,
+    )
+    end = while_loop(xp, lambda now: now.going.any(), step, state)
+    scale = end.scale.transpose(2, 0, 1)
+    scale = lower_root(scale) if len(starts) > MAX_ELIMINATED else scale
+    optima = Optima(end.x.T, end.value, scale, end.converged, end.regular)
+    return optima, stencil.size * end.evaluations.sum()
+
+
+def _scattered(values: Array, at: Array | slice, count: int) -> Array:
+    """Values for some of the starts, with NaN for the others."""
+    if values.shape[-1] == count:
+        return values
+    whole = np.full((*values.shape[:-1], count), np.nan)
+    whole[..., at] = values
+    return whole
+
+
+def _whiten(precision: Array, scale: Array, gradient: Array) -> tuple[Array, Array, tuple]:
+    """The scale and gradient in which the precision is the identity, and its extreme curvatures.
+
+    A curvature counts by its size, which leads away from saddles (Gill and Murray 1974).
+    """
+    xp, dimension = namespace(precision), len(precision)
+    if dimension > MAX_ELIMINATED:
+        curvatures, axes = eigh(precision.transpose(2, 0, 1))
+        factors = xp.minimum(abs(curvatures) ** -0.5, MAX_GROWTH)
+        change = (axes * factors[:, None]).transpose(1, 2, 0)
+        slope = (gradient[:, None] * change).sum(0)
+        return lane_products(scale, change), slope, (curvatures.min(1), curvatures.max(1))
+
+    order, largest = np.arange(dimension)[:, None], abs(precision).max((0, 1)) + 1e-30
+
+    def eliminate(index: Array, state: tuple) -> tuple:
+        """One step of a modified Cholesky factorisation, from the last column to the first."""
+        table, least, most = state
+        j = dimension - 1 - index
+        raw, row = table[j, j], table[j] * (order < j)
+        pivot = xp.maximum(xp.maximum(abs(raw), (row**2).max(0) / largest), MAX_GROWTH**-2)
+        change = row / pivot + (order == j) * (1 - pivot**-0.5)
+        return table - table[:, j, None] * change, xp.minimum(least, raw), xp.maximum(most, pivot)
+
+    state = xp.concatenate([precision, scale, gradient[None]]), np.inf + largest, 0 * largest
+    table, least, most = fori_loop(np if dimension <= 4 else xp, 0, dimension, eliminate, state)
+    return table[dimension:-1], table[-1], (least, most)

@@ -1,0 +1,137 @@
+"""How hard the estimators work, and what they accept. Each threshold names what needs it."""
+
+import math
+from typing import Final, NamedTuple
+
+
+class Effort(NamedTuple):
+    """One round of the search for modes, and when the rounds may stop."""
+
+    points: int
+    """Drawn from the prior and screened."""
+    densest: int
+    random: int
+    weak: int
+    """Optimisations from the densest points, from random ones, and under a weakened prior."""
+    steps: int
+    modes: int
+    """How many are remembered."""
+    min_starts: int = 0
+    """Once a second optimum has been seen, however light."""
+    max_starts: int = 0
+    max_differenced: int = 12
+    """Up to this dimension, derivatives come from values, so that no gradient is compiled."""
+    tolerance: float = 1e-4
+    """On the squared Newton step, in standard deviations."""
+    crossover: bool = False
+    """Whether half the points keep all but a coordinate or so of the best mode."""
+
+    @property
+    def starts(self) -> int:
+        return self.densest + self.random + self.weak
+
+
+CONCAVE: Final = Effort(32, 1, 1, 0, steps=30, modes=2, max_differenced=4)
+"""In a large batch, for a data set whose log posterior is proved concave."""
+SHORT: Final = Effort(256, 2, 4, 2, 24, modes=6, min_starts=24, max_starts=96, max_differenced=4)
+"""In a large batch, for a model with no term that could make a narrow basin."""
+
+
+def dense_effort(work: int, dimension: int) -> Effort:
+    """The first round for one data set. A needle a thousandth as wide as the prior needs the
+    points; a model's cost may reduce them, but never the starts."""
+    points = min(max(2 ** round(math.log2(6e6 / (work + 50))), 256), 32768)
+    share = 4 if dimension <= 24 else 2
+    return Effort(points, share, 2 * share, share, 50, 8, min_starts=128, max_starts=256)
+
+
+def wide_effort(work: int, dimension: int) -> Effort:
+    """Later rounds for one data set. A mixture of five components has 120 modes to find."""
+    dense = dense_effort(work, dimension)
+    share = 16 if dimension <= 12 else 4 if dimension <= 100 else 2
+    starts = (256, 8192) if dimension <= 24 else (32, 256) if dimension <= 100 else (16, 32)
+    return Effort(
+        dense.points * (1 if dimension <= 2 else 2),
+        *(share, 2 * share, share),
+        steps=50,
+        modes=min(384, max(8, int(2**11 / dimension**0.8))),
+        min_starts=128 if dimension <= 2 else starts[0],
+        max_starts=max(starts[0], min(starts[1], int(4e7 / work))),
+    )
+
+
+CENTRING_ROUNDS: Final = 2
+WEAK_PRIOR_POWER: Final = 0.01
+"""Lets an optimisation reach a mode where the data conflict with the prior."""
+STARTS_PER_OPTIMUM: Final = 8
+"""Leaves about 2% of the prior in unseen basins (Boender and Rinnooy Kan 1987)."""
+MAX_STARTS_FOR_LIGHT_OPTIMA: Final = 1024
+"""An orbit's period has thousands of aliases, of which nearly all have no mass."""
+MIN_HITS: Final = 3
+"""How many starts must reach the best mode, if there are others."""
+MAX_LUCKY_SHARE: Final = 1e-3
+"""Of the mass, in modes that one start alone has reached (Good 1953)."""
+NEGLIGIBLE_SHARE: Final = 1e-4
+DISTANT_LOG_WEIGHT: Final = math.log(1e4)
+"""Over the mean. No run draws from such places, so prior draws must weigh them: a plateau has no
+mode to find."""
+
+
+class Level(NamedTuple):
+    """One attempt to adapt a mixture, check it and sample from it."""
+
+    components: int
+    rounds: int
+    draws: int
+    """For each round of the fit."""
+    chains: int
+    sweeps: int
+    final_draws: int
+    max_final_draws: float
+    """Beyond them, a better fit is cheaper than a longer run."""
+    good_cost: float
+    """The draws for each effective draw at which the fit may stop."""
+    tempers: bool = False
+    """Whether the chains come from the prior by SMC, whatever the search found."""
+
+
+BATCHED_LEVEL: Final = Level(4, 3, 1024, 256, 1, 4096, 2**16, good_cost=2.0)
+LEVELS: Final = (
+    Level(256, 12, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
+    Level(256, 24, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
+    Level(256, 24, 16384, 2048, 4, 2**16, math.inf, good_cost=1.33, tempers=True),
+)
+MIN_COUPLED_DIMENSION: Final = 5
+"""From here, a funnel or a lopsided peak needs a transport map: a mixture would need too many."""
+MIN_HMC_DIMENSION: Final = 6
+MAX_TEMPERED_DIMENSION: Final = 40
+"""Beyond it, tempering is slow, and finds no smooth mode that the search has missed."""
+MIN_PRIOR_ESS: Final = 10
+"""With that many effective prior draws, a posterior with no smooth mode needs no tempering."""
+MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
+
+
+BATCHED_CHUNK: Final = 256
+
+
+def pilot_draws(work: int, dimension: int, many: bool) -> int:
+    """The first run from a Laplace proposal. Where it costs little, a long one is a better check."""
+    if many:
+        return 2 ** min(max(8 + dimension.bit_length(), 10), 13)
+    return 2 ** min(max(int(math.log2(2e7 / (work + 300 * dimension))), 12), 13)
+
+
+def max_benign_weight(draws: int) -> float:
+    """Over the mean. A larger one may be the near end of a curved ridge that is never drawn."""
+    return 4 + draws**0.25
+
+
+ERROR_MARGIN: Final = 0.6
+"""Runs are sized to reach this share of the tolerance, so that few stop on a lucky error."""
+MAX_GROWTH: Final = 16
+MIN_EFFECTIVE_DRAWS: Final = 50
+MAX_UNSEEN_SHARE: Final = 0.01
+"""Of the mass, beyond the largest weight, by the Pareto fit."""
+MAX_MISSED_SHARE: Final = 0.05
+"""Of the mass, by independent points. Less than this is added to the error."""
+MAX_ROUNDING: Final = 0.02
