@@ -36,7 +36,10 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # We run a thread per core, and XLA splitting each small loop again only adds waiting.
     # JAX 0.10 would drop optimisation barriers before fusion, which is when we need them.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    # A very small loop would become one kernel, which fails if it holds a barrier.
+    "xla_disable_hlo_passes": (
+        "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting"
+    ),
 }
 BRIEF_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 """For programs whose compilation outlasts their runs. JAX 0.10's older emitters halve it."""

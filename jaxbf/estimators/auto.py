@@ -120,7 +120,7 @@ class Auto(Method):
         negligible = policy.NEGLIGIBLE_SHARE * min(self.tolerance / 0.01, 1)
         doubt = doubt_of_one_mode(runner, search, settled, negligible)
         target = runner.target
-        draws = policy.pilot_draws(target.cost.work, target.dimension, runner.job.many)
+        draws = policy.pilot_draws(target.dimension, self.tolerance, runner.job.many)
         spent = search.evaluations + probe_count(target.dimension)
         estimate = final_run(runner, proposal_at_mode(runner, search), spent, doubt, None, draws)
         evaluations = dict.fromkeys(PHASES, 0 * spent) | {

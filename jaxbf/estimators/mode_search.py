@@ -33,14 +33,14 @@ def check_dimension(*jobs: Job) -> None:
 
 
 def dense_effort(target: Target) -> Effort:
-    effort = policy.dense_effort(target.cost.work, target.dimension)
+    effort = policy.dense_effort(target.cost.work, target.dimension, target.cost.is_rugged)
     # No number of points would fill a hierarchy's dimensions.
     hierarchy = target.children and target.dimension > 4
     return effort._replace(points=min(effort.points, 2048)) if hierarchy else effort
 
 
 def first_effort(job: Job) -> Effort:
-    short = job.many and not job.target.cost.may_have_narrow_modes
+    short = job.many and not job.target.cost.is_rugged
     return policy.SHORT if short else dense_effort(job.target)
 
 
@@ -63,7 +63,7 @@ def one_round(runner: Runner, search: Search | None, effort: Effort) -> Search:
 def centred(runner: Runner, effort: Effort) -> tuple[Runner, Array]:
     """In coordinates that suit the main mode, and the evaluations that it took."""
     spent = np.zeros(runner.size, int)
-    effort = effort._replace(points=256, densest=2, random=2, weak=0, modes=1, tolerance=0.01)
+    effort = effort._replace(points=256, densest=2, random=2, weak=0, modes=1, tolerance=0.01, quorum=2)
     for number in range(policy.CENTRING_ROUNDS * (runner.centring is not None)):
         search = one_round(runner.reseeded("centring", number), None, effort)
         mode = select(search.modes, np.s_[:, 0])
@@ -134,7 +134,7 @@ def search_widely(
 ) -> tuple[Search, Array]:
     """For one data set: at least one more round, with many starts. Also whether it is settled."""
     target, runner = runner.target, runner.reseeded("wide", int(search.starts[0]))
-    effort = policy.wide_effort(target.cost.work, target.dimension)
+    effort = policy.wide_effort(target.cost.work, target.dimension, target.cost.is_rugged)
     search = _with_shapes_of(effort, search)
     if starts is not None:
         search = runner.run(search_from, search, starts, effort=effort)

@@ -111,6 +111,7 @@ def maximise(
     prior_power: Array,
     max_steps: Array,
     tolerance: float,
+    quorum: int = 0,
 ) -> tuple[Optima, Array]:
     """The optima, and the evaluations spent.
 
@@ -120,6 +121,7 @@ def maximise(
         prior_power: For each start, what multiplies the log prior.
         max_steps: For each start.
         tolerance: On the squared length of Newton's step, in the scale.
+        quorum: If this many starts have found smooth maxima, the others stop where they are.
     """
     xp, count = problem.xp, starts.shape[1]
 
@@ -131,7 +133,7 @@ def maximise(
         # At a kink the curvature depends on the spacing, so alternating it exposes one.
         spacing = (noise ** (1 / (2 * stencil.order))).clip(1e-3 ** (3 - stencil.order), 0.1)
         spacing *= 1 + 2 * (now.steps % 2)
-        at = needed(now.going)
+        at = np.s_[:] if xp is not np or count * stencil.size <= 128 else needed(now.going)
         found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
         value, gradient, hessian = (_scattered(each, at, count) for each in found)
         smooth = xp.isfinite(hessian.sum((0, 1)))
@@ -177,7 +179,7 @@ def maximise(
         zero[0],
         zero,
     )
-    end = while_loop(xp, lambda now: now.going.any(), step, state)
+    end = while_loop(xp, lambda now: now.going.any() & (now.regular.sum() < (quorum or count)), step, state)
     scale = end.scale.transpose(2, 0, 1)
     scale = lower_root(scale) if len(starts) > MAX_ELIMINATED else scale
     optima = Optima(end.x.T, end.value, scale, end.converged, end.regular)

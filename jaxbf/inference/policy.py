@@ -23,6 +23,10 @@ class Effort(NamedTuple):
     """Up to this dimension, derivatives come from values, so that no gradient is compiled."""
     tolerance: float = 1e-4
     """On the squared Newton step, in standard deviations."""
+    quorum: int = 0
+    """If this many starts have found smooth modes, the hill-valley test judges the slower ones."""
+    neighbours: int = 1
+    """The modes that a screened point is tested against."""
     crossover: bool = False
     """Whether half the points keep all but a coordinate or so of the best mode."""
 
@@ -33,29 +37,37 @@ class Effort(NamedTuple):
 
 CONCAVE: Final = Effort(32, 1, 1, 0, steps=30, modes=2, max_differenced=4)
 """In a large batch, for a data set whose log posterior is proved concave."""
-SHORT: Final = Effort(256, 2, 4, 2, 24, modes=6, min_starts=24, max_starts=96, max_differenced=4)
+SHORT: Final = Effort(256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=96, max_differenced=4)
 """In a large batch, for a model with no term that could make a narrow basin."""
 
 
-def dense_effort(work: int, dimension: int) -> Effort:
-    """The first round for one data set. A needle a thousandth as wide as the prior needs the
-    points; a model's cost may reduce them, but never the starts."""
-    points = min(max(2 ** round(math.log2(6e6 / (work + 50))), 256), 32768)
-    share = 4 if dimension <= 24 else 2
-    return Effort(points, share, 2 * share, share, 50, 8, min_starts=128, max_starts=256)
+def dense_effort(work: int, dimension: int, rugged: bool) -> Effort:
+    """The first round for one data set. A model's cost may reduce the points, but never the starts.
+
+    In a rugged model they must land on a needle that is a thousandth as wide as the prior.
+    """
+    budget, most = (6e6, 32768) if rugged else (1e6, 2048)
+    points = min(max(2 ** round(math.log2(budget / (work + 50))), 256), most)
+    if rugged:
+        share = 4 if dimension <= 24 else 2
+        return Effort(points, share, 2 * share, share, 50, 8, 128, 256, neighbours=3)
+    # Starts cost next to nothing where a step is all overhead.
+    share = 8 if work * dimension**2 < 1000 else 2
+    return Effort(points, share, 2 * share, share, 50, 8, 32, 256, quorum=2 * share)
 
 
-def wide_effort(work: int, dimension: int) -> Effort:
+def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     """Later rounds for one data set. A mixture of five components has 120 modes to find."""
-    dense = dense_effort(work, dimension)
+    dense = dense_effort(work, dimension, rugged)
     share = 16 if dimension <= 12 else 4 if dimension <= 100 else 2
     starts = (256, 8192) if dimension <= 24 else (32, 256) if dimension <= 100 else (16, 32)
     return Effort(
         dense.points * (1 if dimension <= 2 else 2),
         *(share, 2 * share, share),
         steps=50,
+        neighbours=4,
         modes=min(384, max(8, int(2**11 / dimension**0.8))),
-        min_starts=128 if dimension <= 2 else starts[0],
+        min_starts=min(starts[0], 64 if not rugged else 128 if dimension <= 2 else 256),
         max_starts=max(starts[0], min(starts[1], int(4e7 / work))),
     )
 
@@ -114,11 +126,11 @@ MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 BATCHED_CHUNK: Final = 256
 
 
-def pilot_draws(work: int, dimension: int, many: bool) -> int:
-    """The first run from a Laplace proposal. Where it costs little, a long one is a better check."""
+def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:
+    """The first run from a Laplace proposal, which is usually enough."""
     if many:
         return 2 ** min(max(8 + dimension.bit_length(), 10), 13)
-    return 2 ** min(max(int(math.log2(2e7 / (work + 300 * dimension))), 12), 13)
+    return 2 ** (12 + (dimension > 20) + (tolerance < 0.003))
 
 
 def max_benign_weight(draws: int) -> float:

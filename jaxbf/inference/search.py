@@ -11,7 +11,7 @@ from jaxbf.inference.newton import Optima, maximise, stencil_of_gradients, stenc
 from jaxbf.inference.policy import Effort
 from jaxbf.inference.problem import Problem, possible, unnormalised
 from jaxbf.numerics import radial
-from jaxbf.numerics.arrays import Array, barrier, log_sum_exp, namespace, needed
+from jaxbf.numerics.arrays import Array, assigned, barrier, log_sum_exp, namespace, needed
 from jaxbf.numerics.hashing import derive
 from jaxbf.numerics.linear import column_sums, matmul, triangular_inverse
 from jaxbf.numerics.points import evenly_spread, uniforms
@@ -30,12 +30,12 @@ class Search(NamedTuple):
 
     modes: Modes
     pending: Array
-    """Columns: starts for the next round that a valley parts from the modes, or else NaN."""
+    """Columns: unfinished optimisations that a valley parts from the highest mode, or else NaN."""
     starts: Array
     optima: Array
     """How many smooth local maxima have been seen, however light."""
-    gained: Array
-    """Whether the last round found mass that matters."""
+    last_gain: Array
+    """The starts that it took to find all the mass that matters, beyond the first round."""
     distant_share: Array
     """The mass that prior draws find far from the heaviest mode, over that mode's."""
     nan_seen: Array
@@ -43,11 +43,9 @@ class Search(NamedTuple):
 
     @staticmethod
     def start(dimension: int, effort: Effort) -> "Search":
-        pending = np.full((dimension, effort.random // 2 + effort.weak), np.nan)
-        zero, no = np.zeros((), int), np.zeros((), bool)
-        return Search(
-            Modes.none(effort.modes, dimension), pending, zero, zero, no, zero * 1.0, no, zero
-        )
+        modes, pending = Modes.none(effort.modes, dimension), np.full((dimension, effort.weak), np.nan)
+        zero = np.zeros((), int)
+        return Search(modes, pending, zero, zero, zero, zero * 1.0, zero > 0, zero)
 
     @property
     def rival_share(self) -> Array:
@@ -59,61 +57,48 @@ class Search(NamedTuple):
         """Whether there are grounds to stop: all the starts agree, or few still find anything new."""
         xp, modes = namespace(self), self.modes
         followed_up = (self.starts > effort.starts) | xp.isnan(self.pending[..., 0, :]).all(-1)
-        unanimous = (modes.found.sum(-1) == 1) & (self.optima <= 1) & followed_up
-        enough = xp.minimum(
-            policy.STARTS_PER_OPTIMUM * self.optima, policy.MAX_STARTS_FOR_LIGHT_OPTIMA
-        )
-        saturated = (self.starts >= xp.maximum(enough, effort.min_starts)) & ~self.gained
+        unanimous = (modes.found.sum(-1) == 1) & (self.optima <= 1)
+        for_optima = xp.minimum(policy.STARTS_PER_OPTIMUM * self.optima, policy.MAX_STARTS_FOR_LIGHT_OPTIMA)
+        enough = xp.maximum(xp.maximum(for_optima, effort.min_starts), self.last_gain * 4 / 3)
         confirmed = (modes.hits[..., 0] >= policy.MIN_HITS) | ~modes.regular[..., 0]
-        return unanimous | saturated & confirmed & (modes.lucky_share() < policy.MAX_LUCKY_SHARE)
+        confirmed &= modes.lucky_share() < policy.MAX_LUCKY_SHARE
+        return followed_up & (unanimous | (self.starts >= enough) & confirmed)
 
 
 def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) -> Search:
-    """A phase. Starts from the densest points alone would all lead to the widest mode."""
-    xp = problem.xp
+    """A phase."""
+    xp, known = problem.xp, search.modes
     x, log_weight, spread = _screened_points(problem, seed, search, effort)
     log_prior, log_likelihood = problem.log_densities(x)
     raw = unnormalised(log_prior, log_likelihood)
-    density, drawn = possible(raw), np.resize(_STRETCH == 1, effort.points)
-
-    usable, skipped = density > -np.inf, len(_STRETCH)
-    chosen = [
-        _best_of_groups(density, effort.densest),
-        _best_of_groups(usable[skipped:], effort.random, skipped),
-        _best_of_groups(xp.where(usable, log_likelihood, -np.inf), effort.weak),
-    ]
-    fresh = effort.starts - search.pending.shape[1]
-    pending = xp.concatenate([np.full((len(x), fresh), np.nan), search.pending], 1)
-    starts = xp.where(xp.isnan(pending), x[:, xp.concatenate(chosen)], pending)
+    density = possible(raw)
+    starts, tests = _choose_starts(problem, known, x, density, log_likelihood, effort)
+    pending = xp.hstack([np.full((len(x), effort.starts - effort.weak), np.nan), search.pending])
     weak = (np.arange(effort.starts) >= effort.starts - effort.weak) & xp.isnan(pending[0])
-    ends, cost = _optimise(problem, starts, spread, weak, effort)
-    modes = merge(search.modes, ends._replace(value=xp.where(weak, -np.inf, ends.value)))
-    optima = search.optima + _count_regular(modes) - _count_regular(search.modes)
-    modes = heaviest(modes, effort.modes)
+    ends, cost = _optimise(problem, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort)
 
+    loose = (weak | ~ends.regular) & (ends.value > -np.inf)
+    ends = ends._replace(value=xp.where(weak, -np.inf, ends.value))
+    pending = search.pending
     if effort.weak:
-        loose = xp.concatenate([modes.x, ends.x[-effort.weak :]]).T
-        tested = xp.concatenate([modes.found & ~modes.regular, weak[-effort.weak :]])
-        rising, on_slope, tests = _hill_valley(problem, modes, x, density, loose, tested)
-        emptied = on_slope[: effort.modes] & (modes.value < modes.value.max())
-        modes = modes._replace(value=xp.where(emptied, -np.inf, modes.value))
-        modes, cost = heaviest(modes, effort.modes), cost + tests
-        suspects = _best_of_groups(xp.where(rising, -np.inf, density), effort.random // 2)
-        conflicts = (tested & ~on_slope)[effort.modes :] & (ends.value[-effort.weak :] > -np.inf)
-        pending = xp.concatenate([x[:, suspects], loose[:, effort.modes :]], 1)
-        pending = xp.where(
-            xp.concatenate([(usable & ~rising)[suspects], conflicts]), pending, np.nan
-        )
-    gain = log_sum_exp(modes.log_mass) - log_sum_exp(search.modes.log_mass)
+        on_slope = _on_slope(problem, known, ends, loose)
+        ends = ends._replace(value=xp.where(on_slope, -np.inf, ends.value))
+        unfinished = loose & ~on_slope & (weak | ~ends.converged)
+        first = xp.argsort(~unfinished, stable=True)[: effort.weak]
+        pending, tests = xp.where(unfinished[first], ends.x.T[:, first], np.nan), tests + len(_PULLS) * loose.sum()
+    merged = merge(known, ends)
+    modes, starts = heaviest(merged, effort.modes), search.starts + effort.starts
+    gain = _regular_log_mass(modes) - _regular_log_mass(known)
+    gained = (gain > policy.MAX_LUCKY_SHARE) & modes.regular[0] & (search.starts > 0)
     return Search(
         modes,
-        pending if effort.weak else search.pending,
-        search.starts + effort.starts,
-        optima,
-        (gain > policy.MAX_LUCKY_SHARE) & modes.regular[0],
+        pending,
+        starts,
+        search.optima + _count_regular(merged) - _count_regular(known),
+        xp.where(gained, starts, search.last_gain),
         _distant_share(problem, modes, x, log_weight + log_likelihood, density),
-        search.nan_seen | (drawn & ~(raw < np.inf)).any(),
-        search.evaluations + effort.points + cost,
+        search.nan_seen | (np.resize(_STRETCH == 1, effort.points) & ~(raw < np.inf)).any(),
+        search.evaluations + effort.points + tests + cost,
     )
 
 
@@ -135,6 +120,10 @@ def _count_regular(modes: Modes) -> Array:
     return (modes.found & modes.regular).sum()
 
 
+def _regular_log_mass(modes: Modes) -> Array:
+    return log_sum_exp(namespace(modes).where(modes.regular, modes.log_mass, -np.inf))
+
+
 def _optimise(
     problem: Problem, starts: Array, spread: Array, weak: Array, effort: Effort
 ) -> tuple[Optima, Array]:
@@ -143,7 +132,7 @@ def _optimise(
     stencil = (stencil_of_gradients if by_gradient else stencil_of_values)(problem)
     power = xp.where(weak, policy.WEAK_PRIOR_POWER, 1.0)
     steps = xp.where(weak, effort.steps // 3, effort.steps)
-    ends, cost = maximise(problem, stencil, starts, spread, power, steps, effort.tolerance)
+    ends, cost = maximise(problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum)
     if by_gradient:
         # The model as written can lead into rounding noise, which its compiled form marks.
         sound = problem.log_posterior(ends.x.T) > -np.inf
@@ -178,29 +167,67 @@ def _best_of_groups(scores: Array, groups: int, offset: int = 0) -> Array:
     return table.argmax(0) * groups + np.arange(groups) + offset
 
 
-def _hill_valley(
-    problem: Problem, modes: Modes, x: Array, density: Array, loose: Array, tested: Array
-) -> tuple[Array, Array, Array]:
-    """Whether each screened point rises towards its nearest mode, whether each tested loose point
-    rises all the way to the highest, and the evaluations (Ursem 1999).
+def _choose_starts(
+    problem: Problem, known: Modes, x: Array, density: Array, log_likelihood: Array, effort: Effort
+) -> tuple[Array, Array]:
+    """The starts, and the evaluations that it took. The densest alone would all lead to the widest
+    mode, so others are random, beyond a valley, or have the highest likelihood."""
+    xp, usable, skipped = problem.xp, density > -np.inf, len(_STRETCH)
+    densest = _best_of_groups(density, effort.densest)
+    random = _best_of_groups(usable[skipped:], effort.random, skipped)
+    likeliest = _best_of_groups(xp.where(usable, log_likelihood, -np.inf), effort.weak)
+    if not effort.weak:
+        return x[:, xp.concatenate([densest, random])], 0
+    rising, cost = _rises(problem, known, x, density, effort.neighbours)
+    suspects = _best_of_groups(xp.where(rising, -np.inf, density), effort.random // 2)
+    suspects = xp.where((usable & ~rising)[suspects], suspects, random[: len(suspects)])
+    if effort.neighbours > 1:
+        # No suspect lies on a known mode's slope, so a narrow one would never be reached again.
+        lucky = known.found & known.regular & (known.hits < policy.MIN_HITS)
+        mode = select(known, lucky.argmax())
+        nearest = column_sums(matmul(triangular_inverse(mode.scale), x - mode.x[:, None]) ** 2).argmin()
+        densest = assigned(densest, -1, xp.where(lucky.any(), nearest, densest[-1]))
+    return x[:, xp.concatenate([densest, suspects, random[len(suspects) :], likeliest])], cost
 
-    A narrow mode may hold none of the densest points, but it holds the densest that do not rise.
+
+def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours: int) -> tuple:
+    """Whether each point rises towards one of the nearest summits, and the evaluations.
+
+    This is the hill-valley test (Ursem 1999). A narrow mode may hold none of the densest points,
+    but it holds the densest that do not rise. The densest point stands in until a mode is higher.
     """
-    xp, known = problem.xp, select(modes, needed(modes.found | (np.arange(len(modes.x)) == 0)))
-    nearest = known.x.T
-    if len(known.x) > 1:
-        lengths = xp.where(known.found, (known.x**2).sum(1), np.inf)
-        nearest = nearest[:, (lengths[:, None] - 2 * matmul(known.x, x)).argmin(0)]
-    highest = modes.x[modes.value.argmax(), :, None]
-    lines = loose[:, None] + _PULLS[:, None] * (highest - loose)[:, None]
-    at = needed(xp.tile(tested, len(_PULLS)))
-    points = xp.concatenate([x + _PULLS[1] * (nearest - x), lines.reshape(len(x), -1)[:, at]], 1)
-    pulled, heights = xp.split(problem.log_posterior(barrier(points)), [len(density)])
-    heights = heights.reshape(len(_PULLS), -1)
+    xp, top = problem.xp, density.argmax()
+    is_mode = known.found & (known.regular | (known.value == known.value.max()))
+    counts = xp.append(is_mode, density[top] > known.value.max())
+    at = needed(counts | (xp.arange(len(counts)) == counts.argmax()))
+    summits, counts = xp.vstack([known.x, x[:, top]])[at], counts[at]
+    lengths = xp.where(counts, (summits**2).sum(1), np.inf)[:, None]
+
+    def rises(at: Array | slice, rank: int) -> Array:
+        towards, own = summits.T, x[:, at]
+        if len(summits) > 1:
+            distances = lengths - 2 * matmul(summits, own)
+            towards = towards[:, distances.argsort(0)[rank] if rank else distances.argmin(0)]
+        moved = problem.log_posterior(barrier(own + _PULLS[1] * (towards - own)))
+        return (moved >= density[at]) & (rank < counts.sum())
+
+    rising, cost = rises(np.s_[:], 0), len(density)
+    for rank in range(1, min(neighbours, len(summits))):
+        count = len(density) >> rank + 2
+        at = xp.argpartition(xp.where(rising, np.inf, -density), count)[:count]
+        rising, cost = assigned(rising, at, rising[at] | rises(at, rank)), cost + count * (rank < counts.sum())
+    return rising, cost
+
+
+def _on_slope(problem: Problem, known: Modes, ends: Optima, loose: Array) -> Array:
+    """Which loose ends rise all the way to the highest point so far, and so agree with it."""
+    xp, at = problem.xp, needed(loose)
+    values = xp.concatenate([ends.value, known.value])
+    highest, x = xp.vstack([ends.x, known.x])[values.argmax(), :, None], ends.x.T[:, at]
+    lines = x[:, None] + _PULLS[:, None] * (highest - x)[:, None]
+    heights = problem.log_posterior(barrier(lines.reshape(len(x), -1))).reshape(len(_PULLS), -1)
     rises = (heights[1:] >= heights[:-1] - 1e-3).all(0) & (heights[0] > -np.inf)
-    if len(rises) < len(tested):
-        rises = np.append(rises, False)[np.cumsum(tested) - 1]
-    return pulled >= density, tested & rises, len(density) + len(_PULLS) * tested.sum()
+    return assigned(loose, at, loose[at] & rises) & (np.arange(len(loose)) != values.argmax())
 
 
 def _distant_share(

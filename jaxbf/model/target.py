@@ -43,7 +43,8 @@ class Cost(NamedTuple):
     may_cancel: bool
     """Whether it takes log-gamma functions of the parameters."""
     calls_lapack: bool
-    may_have_narrow_modes: bool
+    is_rugged: bool
+    """Whether it has a term that could give a mode a narrow basin."""
 
 
 class Target:

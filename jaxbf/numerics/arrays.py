@@ -15,9 +15,12 @@ Array: TypeAlias = Any
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is abstract, as under `jax.jit` or `jax.vmap`."""
-    if len(trees) == 1 and type(trees[0]) is np.ndarray:
-        return False
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+    for tree in trees:
+        if type(tree) is not np.ndarray:
+            for leaf in jax.tree_util.tree_leaves(tree):
+                if type(leaf) is not np.ndarray and isinstance(leaf, Tracer):
+                    return True
+    return False
 
 
 def namespace(*trees: Any) -> ModuleType:
@@ -44,12 +47,21 @@ def shares(log_weights: Array, axis: int = -1) -> Array:
 
 def barrier(array: Array) -> Array:
     """Have XLA compute an array once. It would repeat the work inside each of its readers."""
-    return array if isinstance(array, np.ndarray) else jax.lax.optimization_barrier(array)
+    return jax.lax.optimization_barrier(array) if is_traced(array) else array
 
 
 def needed(flags: Array) -> Any:
     """An index that keeps at least the flagged places. Only the host can skip the others."""
     return np.s_[:] if is_traced(flags) else np.flatnonzero(flags)
+
+
+def assigned(array: Array, index: Any, values: Array) -> Array:
+    """A copy, with these values at that index."""
+    if is_traced(array, index, values):
+        return jnp.asarray(array).at[index].set(values)
+    array = array.copy()
+    array[index] = values
+    return array
 
 
 def effective_size(log_weights: Array) -> Array:

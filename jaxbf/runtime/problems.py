@@ -25,8 +25,9 @@ from jaxbf.runtime.workers import map_tasks
 Objective = Callable[[Target, Array, Arrays, Centring | None], tuple[Array, Array]]
 """For one point, what stands for the log prior and for the log likelihood."""
 
-CALL_WORK = 2**24
-"""The operations in one call from the host: few enough to share out and to interrupt."""
+_DENSITIES = "log_densities", "gradients"
+SHARED_WORK, CALL_WORK = 2**22, 2**24
+"""The operations that are worth sharing among cores, and the most in one call from the host."""
 
 
 class _ModelProblem(Problem):
@@ -105,6 +106,7 @@ class HostProblem(_ModelProblem):
     def __init__(self, job: Job, centring: Centring | None, objective: Objective) -> None:
         super().__init__(job.target, centring, objective)
         self._job, self.calls, self.points = job, 0, 0
+        self._programs: dict[str, tuple[Callable, int, int]] = {}
 
     def log_densities(self, x: Array) -> tuple[Array, Array]:
         return self._call("log_densities", self.target.cost.work, (x,))
@@ -118,52 +120,45 @@ class HostProblem(_ModelProblem):
         return self._call("from_unit_cube", 30 * self.dimension, (u,))
 
     def convert(self, x: Array, old: Centring, new: Centring) -> Array:
-        return self._call("convert", 30 * self.dimension, (x,), old, new)
+        return self._call("convert", 30 * self.dimension, (x,), old, new)[0]
 
     def _call(self, method: str, work: int, columns: tuple, *constants: Any) -> Any:
         """Every call fills one buffer, of which the program reads only the blocks in use."""
-        lanes, capacity = _sizes(work, self.target.cost.width, self.dimension)
-        settings = {"method": method, "lanes": lanes, "objective": self.objective}
-        if method in ("from_unit_cube", "convert"):
-            settings["objective"] = Target.log_densities
-        program = self._job.direct(
-            _over_blocks, method != "log_densities" and work < 3000, **settings
-        )
-        count = columns[0].shape[-1]
-        # Work that would keep one core busy for a while is halved at least.
-        size = min(capacity, lanes * -(-count // (2 * lanes))) if count * work > 2**21 else capacity
+        if method not in self._programs:
+            lanes, capacity = _sizes(work, self.target.cost.width, self.dimension)
+            objective = self.objective if method in _DENSITIES else Target.log_densities
+            settings = {"method": method, "lanes": lanes, "objective": objective}
+            brief = method != "log_densities" and work < 3000
+            self._programs[method] = self._job.direct(_over_blocks, brief, **settings), lanes, capacity
+        (program, lanes, capacity), count = self._programs[method], columns[0].shape[-1]
+        shared_out = count * work > SHARED_WORK
+        size = min(capacity, lanes * -(-count // (2 * lanes))) if shared_out else capacity
 
-        def start(first: int) -> Any:
+        def start(first: int) -> tuple[list, int]:
             checkpoint()
             used = min(size, count - first)
-            buffers = [np.empty((*each.shape[:-1], capacity)) for each in columns]
-            for buffer, each in zip(buffers, columns, strict=True):
+            blocks, buffers = -(-used // lanes), []
+            for each in columns:
+                buffers.append(buffer := np.empty((*each.shape[:-1], capacity)))
                 buffer[..., :used] = each[..., first : first + used]
                 # Padding must be harmless to a solver or a callback.
-                buffer[..., used : used + -used % lanes] = (
-                    each[..., first : first + 1] if used else 0
-                )
-            return program(self.centring, np.int32(-(-used // lanes)), buffers, constants)
+                buffer[..., used : blocks * lanes] = buffer[..., :1]
+            return program(self.centring, np.int32(blocks), buffers, constants), used
 
-        def fetched(results: Any) -> Any:
+        def fetched(results: list, used: int) -> list:
             # Waiting raises an error if memory ran out, where reading would abort the process.
-            leaves, structure = jax.tree.flatten(results)
-            return structure.unflatten([np.asarray(leaf.block_until_ready()) for leaf in leaves])
+            results[0].block_until_ready()
+            return [np.asarray(each, float)[..., :used] for each in results]
 
         firsts = range(0, max(count, 1), size)
-        if count * work > 2**21:
-            parts = list(map_tasks(lambda first: fetched(start(first)), firsts))
+        if shared_out:
+            parts = list(map_tasks(lambda first: fetched(*start(first)), firsts))
         else:
-            parts = list(map(fetched, [*map(start, firsts)]))
+            parts = [fetched(*started) for started in [*map(start, firsts)]]
         self.calls, self.points = self.calls + len(parts), self.points + count
-
-        def joined(*leaves: Array) -> Array:
-            used = [
-                leaf[..., : min(size, count - at)] for leaf, at in zip(leaves, firsts, strict=True)
-            ]
-            return np.concatenate(used, -1, dtype=float)
-
-        return jax.tree.map(joined, *parts)
+        if len(parts) == 1:
+            return parts[0]
+        return [np.concatenate(each, -1) for each in zip(*parts, strict=True)]
 
 
 def _sizes(work: int, width: int, dimension: int) -> tuple[int, int]:
@@ -171,7 +166,7 @@ def _sizes(work: int, width: int, dimension: int) -> tuple[int, int]:
     if not on_cpu():
         return (2 ** min(max(2**26 // width, 1), 2**12).bit_length() // 2,) * 2
     lanes = min(max(2**19 // work, 32), max(2**18 // width, 4), 128)
-    capacity = max(min(2**14 // dimension, CALL_WORK // work), lanes)
+    capacity = max(min(max(2**13 // dimension, 1024), CALL_WORK // work), lanes)
     return 2 ** lanes.bit_length() // 2, 2 ** capacity.bit_length() // 2
 
 
@@ -194,7 +189,7 @@ def _over_blocks(
     @jax.jit
     def block(start: Array) -> Any:
         own = (barrier(lax.dynamic_slice_in_dim(each, start, lanes, -1)) for each in buffers)
-        return getattr(problem, method)(*own, *constants)
+        return jax.tree.leaves(getattr(problem, method)(*own, *constants))
 
     def step(index: Array, results: Any) -> Any:
         def put(whole: Array, part: Array) -> Array:
