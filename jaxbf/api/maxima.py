@@ -93,7 +93,9 @@ def _search(job: Job, objective: Objective) -> tuple[Array, ...]:
     if not target.dimension:
         x, settled = np.zeros((job.size, 0)), np.ones(job.size, bool)
         return *job.run(_report, x, objective=objective), settled
-    effort = dense_effort(target)._replace(tolerance=1e-10, steps=60, quorum=0, crossover=True, modes=32)
+    effort = dense_effort(target)._replace(
+        tolerance=1e-10, steps=60, quorum=0, crossover=True, modes=32
+    )
     runner, rows = Runner.of(job, objective), np.arange(job.size)
 
     def searched(runner: Runner) -> Search:

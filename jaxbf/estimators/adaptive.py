@@ -59,7 +59,7 @@ class Attempts:
         """The first attempt, for settled searches that found few modes."""
         level = _suited(policy.BATCHED_LEVEL, self.runner.target)
         proposal = self._at_modes(select(search.modes, np.s_[:, : level.components]))
-        particles, prior_ess = self._chains(proposal, level)
+        particles, prior_ess = self._chains(proposal, level._replace(sweeps=0))
         proposal = self._adapted(proposal, particles, level)
         unsure = ~search.modes.regular[:, 0] & (prior_ess < policy.MIN_PRIOR_ESS)
         doubt = np.where(unsure, Diagnosis.SEARCHES_DISAGREE, Diagnosis.NONE)

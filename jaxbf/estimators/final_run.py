@@ -88,8 +88,9 @@ def _checked(estimate: Estimate, summary: Summary, draws: int, held_out: Array |
         return estimate._replace(diagnosis=np.where(suspect, Diagnosis.HEAVY_TAILS, diagnosis))
     reach = (np.log(largest) + summary.log_mean)[:, None]
     missed = missed_share(-np.log(held_out.shape[1]), held_out, reach)
-    error = np.hypot(estimate.standard_error, missed)
     # With the tails checked directly, their fitted shape matters only if a draw does.
+    unseen = np.minimum(summary.unseen_share, 1.5 * summary.largest_share)
+    error = np.sqrt(estimate.standard_error**2 - summary.unseen_share**2 + unseen**2 + missed**2)
     excused = (diagnosis == Diagnosis.HEAVY_TAILS) & (error < policy.MAX_MISSED_SHARE)
     diagnosis = first_diagnosis(
         ((diagnosis != Diagnosis.NONE) & ~excused, diagnosis),

@@ -63,7 +63,9 @@ def one_round(runner: Runner, search: Search | None, effort: Effort) -> Search:
 def centred(runner: Runner, effort: Effort) -> tuple[Runner, Array]:
     """In coordinates that suit the main mode, and the evaluations that it took."""
     spent = np.zeros(runner.size, int)
-    effort = effort._replace(points=256, densest=2, random=2, weak=0, modes=1, tolerance=0.01, quorum=2)
+    effort = effort._replace(
+        points=256, densest=2, random=2, weak=0, modes=1, tolerance=0.01, quorum=2
+    )
     for number in range(policy.CENTRING_ROUNDS * (runner.centring is not None)):
         search = one_round(runner.reseeded("centring", number), None, effort)
         mode = select(search.modes, np.s_[:, 0])

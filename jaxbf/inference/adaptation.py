@@ -45,7 +45,8 @@ class Adaptation(NamedTuple):
 def _weighted_draws(problem: Problem, seed: Array, mixture: Mixture, count: int) -> tuple:
     u = evenly_spread(seed, problem.dimension + 1, count).block(0, problem.xp.result_type(float))
     y = mixture.from_unit_cube(u)
-    return y, possible(problem.log_posterior(y) - mixture.log_density(y))
+    density = problem.log_posterior(y)
+    return y, density, possible(density - mixture.log_density(y))
 
 
 def posterior_draws(
@@ -58,7 +59,7 @@ def posterior_draws(
     """
     assert proposal.mixture is not None
     xp, mixture, problem = problem.xp, proposal.mixture, Transported(problem, proposal.transport)
-    y, log_weights = _weighted_draws(problem, derive(seed, "proposal"), mixture, 2 * count)
+    y, heights, log_weights = _weighted_draws(problem, derive(seed, "proposal"), mixture, 2 * count)
     log_mean = log_sum_exp(log_weights) - np.log(2 * count)
     # Chains that all began at one point could not move, so very uneven weights are tempered.
     enough = effective_size(_POWERS[:, None] * log_weights) > count / 16
@@ -78,7 +79,9 @@ def posterior_draws(
     ]
     chosen = systematic(xp.nan_to_num(shares(xp.concatenate(pooled))), count, 0.5)
     # Both halves of the population get a like share of each source.
-    chains = moves.Chains.at(xp.hstack([y, drawn])[:, chosen.reshape(-1, 2).T.ravel()])
+    chosen = chosen.reshape(-1, 2).T.ravel()
+    chains = moves.Chains.at(xp.hstack([y, drawn])[:, chosen])
+    chains = chains._replace(log_prior=xp.concatenate([heights, density])[chosen])
 
     def move(index: Array, chains: moves.Chains) -> moves.Chains:
         return moves.sweep(problem, derive(seed, "moves", index), chains, 1.0)
@@ -112,7 +115,7 @@ def adapt(
     """A phase: score the mixture, add components where the weights are largest, and refit it."""
     xp, dimension, count = problem.xp, problem.dimension, level.draws
     problem, mixture = Transported(problem, proposal.transport), state.mixture.evened(0.1)
-    drawn, log_weights = _weighted_draws(problem, seed, mixture, count)
+    drawn, _, log_weights = _weighted_draws(problem, seed, mixture, count)
     at_particles = log_weights_at(problem, seed, mixture, particles)
     # Its weight, over the mean, is what a point of the posterior costs in draws.
     log_costs = (
@@ -127,8 +130,12 @@ def adapt(
     cost = (weights * xp.exp(log_costs)).sum() / weights.sum()
     # In many dimensions, small misfits add up to log-normal weights that no mixture improves on.
     good = cost < level.good_cost * np.exp(dimension / 40)
+    good &= (
+        xp.where(weights > 0, log_costs, 0).max()
+        < np.log(policy.max_benign_weight(count)) + dimension / 8
+    )
     stalled = xp.where(good, np.inf, xp.where(cost < 0.8 * state.cost, 0, state.stalled + 1))
-    best = choose(cost < state.cost, mixture, state.best)
+    best = choose(good | (cost < state.cost), mixture, state.best)
 
     at = needed(weights > 0)
     y = xp.nan_to_num(xp.hstack([particles.y, drawn])[:, at])

@@ -179,7 +179,9 @@ def maximise(
         zero[0],
         zero,
     )
-    end = while_loop(xp, lambda now: now.going.any() & (now.regular.sum() < (quorum or count)), step, state)
+    end = while_loop(
+        xp, lambda now: now.going.any() & (now.regular.sum() < (quorum or count)), step, state
+    )
     scale = end.scale.transpose(2, 0, 1)
     scale = lower_root(scale) if len(starts) > MAX_ELIMINATED else scale
     optima = Optima(end.x.T, end.value, scale, end.converged, end.regular)

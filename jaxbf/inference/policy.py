@@ -37,7 +37,9 @@ class Effort(NamedTuple):
 
 CONCAVE: Final = Effort(32, 1, 1, 0, steps=30, modes=2, max_differenced=4)
 """In a large batch, for a data set whose log posterior is proved concave."""
-SHORT: Final = Effort(256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=96, max_differenced=4)
+SHORT: Final = Effort(
+    256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=96, max_differenced=4
+)
 """In a large batch, for a model with no term that could make a narrow basin."""
 
 
@@ -107,7 +109,7 @@ class Level(NamedTuple):
     """Whether the chains come from the prior by SMC, whatever the search found."""
 
 
-BATCHED_LEVEL: Final = Level(4, 3, 1024, 256, 1, 4096, 2**16, good_cost=2.0)
+BATCHED_LEVEL: Final = Level(4, 6, 512, 256, 1, 2048, 2**16, good_cost=2.0)
 LEVELS: Final = (
     Level(256, 12, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
     Level(256, 24, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),

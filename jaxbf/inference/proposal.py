@@ -1,5 +1,6 @@
 """The proposal of importance and bridge sampling: a mixture, passed through a transport map."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from jaxbf.inference.problem import Problem, unnormalised
 from jaxbf.inference.transport import Transport, axis_probes, with_tails
 from jaxbf.inference.transport_fits import GRADIENT_STEPS, fit_to_gradients, gradient_fit_size
 from jaxbf.numerics import radial, special
-from jaxbf.numerics.arrays import Array, barrier, namespace, shares
+from jaxbf.numerics.arrays import Array, barrier, shares
 from jaxbf.numerics.linear import column_sums
 from jaxbf.numerics.points import Points, evenly_spread
 from jaxbf.numerics.trees import choose, select
@@ -25,18 +26,12 @@ class Proposal(NamedTuple):
     """None stands for one standard component."""
 
     def base_draws(self, u: Array) -> tuple[Array, Array]:
-        """Draws from the mixture, and their log density."""
+        """Draws from the mixture and their log density, from points with one more coordinate."""
         if self.mixture is not None:
             return (y := self.mixture.from_unit_cube(u)), self.mixture.log_density(y)
         z = barrier(special.normal_quantile(u[1:]))
         y, radius_squared = radial.stretch(z, u[0] < radial.DEFENSIVE_SHARE)
         return y, radial.log_density(radius_squared, len(y))
-
-    def from_unit_cube(self, u: Array) -> tuple[Array, Array]:
-        """Draws and their log density, from points with one coordinate more than they have."""
-        y, log_density = self.base_draws(u)
-        x, log_jacobian = self.transport.forward(y)
-        return x, log_density - log_jacobian
 
     def log_density(self, x: Array) -> Array:
         y, log_jacobian = self.transport.inverse(x)
@@ -53,22 +48,39 @@ class Integrand(NamedTuple):
     """In the points' precision."""
     coordinates: Callable[[Array], Array]
     """The uncentred coordinates that the points stand for."""
+    with_control: Callable[[Array], tuple[Array, Array | None]] | None = None
+    """The log weights again, and a control variate whose mean is 0."""
 
 
 def importance_integrand(
     problem: Problem, seed: Array, lanes: int, proposal: Proposal
 ) -> Integrand:
-    """The posterior's density over the proposal's."""
+    """The posterior's density over the proposal's.
 
-    def draw(u: Array) -> tuple[Array, Array]:
-        return jax.tree.map(lambda leaf: leaf.astype(u.dtype), proposal).from_unit_cube(u)
+    Heavy tails make the weights vary even for a Gaussian posterior. The weights of a Gaussian,
+    whose mean is known, take most of that noise out again (Owen and Zhou 2000).
+    """
 
-    def log_weights(u: Array) -> Array:
-        x, log_density = draw(u)
-        return unnormalised(*problem.log_densities(x)) - barrier(log_density)
+    def draw(u: Array) -> tuple[Array, Array, Array | None]:
+        own = jax.tree.map(lambda leaf: leaf.astype(u.dtype), proposal)
+        y, log_density = own.base_draws(u)
+        x, log_jacobian = own.transport.forward(y)
+        control = None if own.mixture else problem.xp.exp(log_normal(y) - log_density) - 1
+        return x, barrier(log_density - log_jacobian), control
+
+    def with_control(u: Array) -> tuple[Array, Array | None]:
+        x, log_density, control = draw(u)
+        return unnormalised(*problem.log_densities(x)) - log_density, control
 
     points = evenly_spread(seed, problem.dimension + 1, lanes)
-    return Integrand(points, log_weights, lambda u: problem.uncentred(draw(u)[0]))
+    return Integrand(
+        points, lambda u: with_control(u)[0], lambda u: problem.uncentred(draw(u)[0]), with_control
+    )
+
+
+def log_normal(y: Array) -> Array:
+    """The standard normal density of each column."""
+    return -(column_sums(y**2) + len(y) * math.log(2 * math.pi)) / 2
 
 
 def probe_count(dimension: int) -> int:
@@ -85,27 +97,27 @@ def modal_proposal(
 ) -> tuple[Proposal, Array]:
     """A phase: the proposal that adaptation starts from, and the evaluations that it took.
 
-    A lone mode gets a transport map, and several get a component each.
-
-    Args:
-        order: If given, the map has a coupling, with the coordinates in this order.
+    Each mode gets a component. Given an order of the coordinates, a lone mode gets a coupled
+    transport map instead.
     """
     xp, dimension = problem.xp, problem.dimension
-    regular, cost = modes.regular.all(), probe_count(dimension)
-    if xp is not np or not regular:
-        modes, cost = calibrated(problem, modes)
+    modes, cost = (
+        calibrated(problem, modes) if xp is not np or not modes.regular.all() else (modes, 0)
+    )
     weights = xp.nan_to_num(shares(modes.value + modes.log_det))
     # Laplace's mass can be far too low where a mode is not Gaussian.
     matter = modes.found & (weights > policy.NEGLIGIBLE_SHARE * np.exp(-min(dimension, 20)))
     first = xp.argsort(~matter, stable=True)
     mixture = select(Mixture(weights * matter, modes.x, modes.scale), first)
     mixture = mixture._replace(weights=mixture.weights / mixture.weights.sum()).evened(0.1)
+    identity = Transport(np.zeros(dimension), np.eye(dimension), np.zeros(()))
+    if order is None or (xp is np and mixture.used > 1):
+        return Proposal(identity, mixture), xp.asarray(cost)
     transport = Transport(mixture.centres[0], mixture.scales[0], mixture.log_dets[0])
-    if order is not None:
-        transport = fit_to_gradients(problem, seed, transport, np.array(order))
-        cost += GRADIENT_STEPS * gradient_fit_size(dimension)
-    transport = with_tails(problem, transport)
+    transport = with_tails(problem, fit_to_gradients(problem, seed, transport, np.array(order)))
+    cost += probe_count(dimension) + GRADIENT_STEPS * gradient_fit_size(dimension)
     lone = Proposal(transport, Mixture.standard(dimension).with_places(len(weights)))
-    identity = jax.tree.map(xp.zeros_like, transport)._replace(scale=np.eye(dimension))
-    is_lone = (mixture.used == 1) & (not any(problem.integers))
-    return choose(is_lone, lone, Proposal(identity, mixture)), namespace(weights).asarray(cost)
+    several = Proposal(
+        jax.tree.map(xp.zeros_like, transport)._replace(scale=identity.scale), mixture
+    )
+    return choose(mixture.used == 1, lone, several), xp.asarray(cost)

@@ -43,7 +43,10 @@ class Search(NamedTuple):
 
     @staticmethod
     def start(dimension: int, effort: Effort) -> "Search":
-        modes, pending = Modes.none(effort.modes, dimension), np.full((dimension, effort.weak), np.nan)
+        modes, pending = (
+            Modes.none(effort.modes, dimension),
+            np.full((dimension, effort.weak), np.nan),
+        )
         zero = np.zeros((), int)
         return Search(modes, pending, zero, zero, zero, zero * 1.0, zero > 0, zero)
 
@@ -58,7 +61,9 @@ class Search(NamedTuple):
         xp, modes = namespace(self), self.modes
         followed_up = (self.starts > effort.starts) | xp.isnan(self.pending[..., 0, :]).all(-1)
         unanimous = (modes.found.sum(-1) == 1) & (self.optima <= 1)
-        for_optima = xp.minimum(policy.STARTS_PER_OPTIMUM * self.optima, policy.MAX_STARTS_FOR_LIGHT_OPTIMA)
+        for_optima = xp.minimum(
+            policy.STARTS_PER_OPTIMUM * self.optima, policy.MAX_STARTS_FOR_LIGHT_OPTIMA
+        )
         enough = xp.maximum(xp.maximum(for_optima, effort.min_starts), self.last_gain * 4 / 3)
         confirmed = (modes.hits[..., 0] >= policy.MIN_HITS) | ~modes.regular[..., 0]
         confirmed &= modes.lucky_share() < policy.MAX_LUCKY_SHARE
@@ -75,7 +80,9 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
     starts, tests = _choose_starts(problem, known, x, density, log_likelihood, effort)
     pending = xp.hstack([np.full((len(x), effort.starts - effort.weak), np.nan), search.pending])
     weak = (np.arange(effort.starts) >= effort.starts - effort.weak) & xp.isnan(pending[0])
-    ends, cost = _optimise(problem, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort)
+    ends, cost = _optimise(
+        problem, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
+    )
 
     loose = (weak | ~ends.regular) & (ends.value > -np.inf)
     ends = ends._replace(value=xp.where(weak, -np.inf, ends.value))
@@ -85,7 +92,10 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
         ends = ends._replace(value=xp.where(on_slope, -np.inf, ends.value))
         unfinished = loose & ~on_slope & (weak | ~ends.converged)
         first = xp.argsort(~unfinished, stable=True)[: effort.weak]
-        pending, tests = xp.where(unfinished[first], ends.x.T[:, first], np.nan), tests + len(_PULLS) * loose.sum()
+        pending, tests = (
+            xp.where(unfinished[first], ends.x.T[:, first], np.nan),
+            tests + len(_PULLS) * loose.sum(),
+        )
     merged = merge(known, ends)
     modes, starts = heaviest(merged, effort.modes), search.starts + effort.starts
     gain = _regular_log_mass(modes) - _regular_log_mass(known)
@@ -132,7 +142,9 @@ def _optimise(
     stencil = (stencil_of_gradients if by_gradient else stencil_of_values)(problem)
     power = xp.where(weak, policy.WEAK_PRIOR_POWER, 1.0)
     steps = xp.where(weak, effort.steps // 3, effort.steps)
-    ends, cost = maximise(problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum)
+    ends, cost = maximise(
+        problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum
+    )
     if by_gradient:
         # The model as written can lead into rounding noise, which its compiled form marks.
         sound = problem.log_posterior(ends.x.T) > -np.inf
@@ -185,7 +197,9 @@ def _choose_starts(
         # No suspect lies on a known mode's slope, so a narrow one would never be reached again.
         lucky = known.found & known.regular & (known.hits < policy.MIN_HITS)
         mode = select(known, lucky.argmax())
-        nearest = column_sums(matmul(triangular_inverse(mode.scale), x - mode.x[:, None]) ** 2).argmin()
+        nearest = column_sums(
+            matmul(triangular_inverse(mode.scale), x - mode.x[:, None]) ** 2
+        ).argmin()
         densest = assigned(densest, -1, xp.where(lucky.any(), nearest, densest[-1]))
     return x[:, xp.concatenate([densest, suspects, random[len(suspects) :], likeliest])], cost
 
@@ -215,7 +229,10 @@ def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours:
     for rank in range(1, min(neighbours, len(summits))):
         count = len(density) >> rank + 2
         at = xp.argpartition(xp.where(rising, np.inf, -density), count)[:count]
-        rising, cost = assigned(rising, at, rising[at] | rises(at, rank)), cost + count * (rank < counts.sum())
+        rising, cost = (
+            assigned(rising, at, rising[at] | rises(at, rank)),
+            cost + count * (rank < counts.sum()),
+        )
     return rising, cost
 
 

@@ -17,6 +17,9 @@ TAIL = 48
 """How many of the largest weights are kept, for the Pareto fit."""
 TAIL_GROUPS = 256
 
+MAX_CONTROL_SLOPE = 0.8
+"""A slope of 1 could leave only the noise of rare draws, which 32 replicates cannot measure."""
+
 WIDENING = 1.155
 """With it, four errors from 32 replicates cover as often as four standard deviations would."""
 
@@ -33,6 +36,8 @@ class Accumulator(NamedTuple):
     """The index of a point whose weight was NaN or infinite, and was counted as zero; else -1."""
     tail: Array
     """The largest log weights of all, in falling order."""
+    control: Array
+    """The plain sum of a control variate whose mean is 0, if there is one."""
 
     def merge(self, other: "Accumulator") -> "Accumulator":
         xp = namespace(self, other)
@@ -46,27 +51,29 @@ class Accumulator(NamedTuple):
             xp.where(other.peak > self.peak, other.peak_at, self.peak_at),
             xp.maximum(self.nan_at, other.nan_at),
             -xp.sort(-xp.concatenate([self.tail, other.tail], -1), -1)[..., :TAIL],
+            self.control + other.control,
         )
 
 
 def accumulate(
     xp: ModuleType,
-    log_weights: Callable[[Array], Array],
+    terms: Callable[[Array], tuple[Array, Array | None]],
     start: Array,
     stop: Array,
     lanes: int,
     dtype: Any,
 ) -> Accumulator:
-    """Sum the points from `start` to `stop`, given the log weights of each block of lanes.
+    """Sum the points from `start` to `stop`, given each block's log weights and control variates.
 
     Each lane keeps its own sums, so that nothing is reduced until the end.
     """
     lane = xp.arange(lanes, dtype=np.int32)
 
     def step(index: Array, sums: tuple) -> tuple:
-        peak, total, squares, peak_step, nan_step = sums
+        peak, total, squares, peak_step, nan_step, control = sums
         first, last = (xp.clip(i - index * lanes, 0, lanes).astype(np.int32) for i in (start, stop))
-        new = barrier(xp.where((lane >= first) & (lane < last), log_weights(index), -np.inf))
+        (log_weights, controls), counts = terms(index), (lane >= first) & (lane < last)
+        new = barrier(xp.where(counts, log_weights, -np.inf))
         index, broken = xp.asarray(index, np.int32), ~(new < np.inf)
         higher = (new > peak) & ~broken
         ratio = barrier(xp.exp(xp.where(broken, -np.inf, -abs(new - peak))))
@@ -76,15 +83,16 @@ def accumulate(
             xp.where(higher, squares * ratio**2 + 1, squares + ratio**2),
             xp.where(higher, index, peak_step),
             xp.where(broken, index, nan_step),
+            control if controls is None else control + xp.where(counts, controls, 0),
         )
 
     zero, never = xp.zeros(lanes, dtype), xp.full(lanes, -1, np.int32)
-    sums = (xp.full(lanes, np.finfo(dtype).min, dtype), zero, zero, never + 1, never)
+    sums = (xp.full(lanes, np.finfo(dtype).min, dtype), zero, zero, never + 1, never, zero)
     return _by_replicate(*fori_loop(xp, start // lanes, -(-stop // lanes), step, sums))
 
 
 def _by_replicate(
-    peak: Array, total: Array, squares: Array, peak_step: Array, nan: Array
+    peak: Array, total: Array, squares: Array, peak_step: Array, nan: Array, control: Array
 ) -> Accumulator:
     xp, lanes = namespace(peak), len(peak)
     indices = (steps.astype(int) * lanes + xp.arange(lanes) for steps in (peak_step, nan))
@@ -103,6 +111,7 @@ def _by_replicate(
         xp.where(peak == top, peak_at, 0).max(0),
         xp.maximum(nan_at.max(0), -1),
         tail + top.max(),
+        control.astype(float).reshape(-1, REPLICATES).sum(0),
     )
 
 
@@ -132,11 +141,17 @@ def summarise(sums: Accumulator, count: Array, independent: bool = False) -> Sum
         totals = sums.total * scale
         total = totals.sum(-1)
         concentration = (sums.squares * scale**2).sum(-1) / total**2
+        correction = 0.0
         if independent:
             variance = xp.maximum(concentration * count - 1, 0) / (count - 1)
         else:
             sizes = xp.ceil((count - np.arange(REPLICATES)) / REPLICATES)
             residuals = totals / total[..., None] - sizes / count
+            mean = sums.control.sum(-1, keepdims=True) / count
+            controls = (sums.control - sizes * mean) / count
+            slope = (residuals * controls).sum(-1) / ((controls**2).sum(-1) + 1e-30)
+            slope = xp.nan_to_num(slope).clip(0, MAX_CONTROL_SLOPE)
+            residuals, correction = residuals - slope[..., None] * controls, slope * mean[..., 0]
             variance = WIDENING**2 * (residuals**2).sum(-1) * REPLICATES / (REPLICATES - 1)
         # A weight that stands far above the others hints at larger ones, not yet drawn.
         k = pareto_k(xp.exp(sums.tail - top))
@@ -144,7 +159,7 @@ def summarise(sums: Accumulator, count: Array, independent: bool = False) -> Sum
         unseen = xp.maximum(1 / total - 2 * concentration, 0) * reach
         best = xp.take_along_axis(sums.peak_at, sums.peak.argmax(-1, keepdims=True), -1)
         return Summary(
-            xp.log(total) + top[..., 0] - xp.log(count),
+            xp.log(total) + top[..., 0] - xp.log(count) - xp.log1p(correction),
             xp.sqrt(variance + unseen**2),
             xp.where(total > 0, 1 / concentration, 0),
             1 / total,

@@ -63,7 +63,9 @@ def absolute(x: Array) -> Array:
 def _or_numpy(function: Callable) -> Callable:
     """On the host, NumPy's function of the same name stands in."""
     host = np.errstate(all="ignore")(getattr(np, function.__name__))
-    return wraps(function)(lambda x: host(x) if isinstance(x, np.ndarray | np.generic) else function(x))
+    return wraps(function)(
+        lambda x: host(x) if isinstance(x, np.ndarray | np.generic) else function(x)
+    )
 
 
 @_or_numpy

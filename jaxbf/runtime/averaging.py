@@ -119,10 +119,11 @@ def _with_integrand(
 def _accumulate(
     problem: Problem, of: Integrand, start: Array, stop: Array, dtype: Any
 ) -> Accumulator:
-    def log_weights(step: Array) -> Array:
-        return of.log_weights(barrier(of.points.block(step, dtype)))
+    def terms(step: Array) -> tuple[Array, Array | None]:
+        u = barrier(of.points.block(step, dtype))
+        return of.with_control(u) if of.with_control else (of.log_weights(u), None)
 
-    return accumulate(problem.xp, log_weights, start, stop, of.points.lanes, dtype)
+    return accumulate(problem.xp, terms, start, stop, of.points.lanes, dtype)
 
 
 def _summary(

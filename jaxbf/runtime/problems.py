@@ -129,7 +129,11 @@ class HostProblem(_ModelProblem):
             objective = self.objective if method in _DENSITIES else Target.log_densities
             settings = {"method": method, "lanes": lanes, "objective": objective}
             brief = method != "log_densities" and work < 3000
-            self._programs[method] = self._job.direct(_over_blocks, brief, **settings), lanes, capacity
+            self._programs[method] = (
+                self._job.direct(_over_blocks, brief, **settings),
+                lanes,
+                capacity,
+            )
         (program, lanes, capacity), count = self._programs[method], columns[0].shape[-1]
         shared_out = count * work > SHARED_WORK
         size = min(capacity, lanes * -(-count // (2 * lanes))) if shared_out else capacity
