@@ -28,6 +28,8 @@ from jaxbf.estimators.laplace import Laplace
 from jaxbf.estimators.monte_carlo import MonteCarlo
 from jaxbf.estimators.smc import SMC
 from jaxbf.model.model import Model
+from jaxbf.model.ordered import Ordered
+from jaxbf.model.periodic import Periodic
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison
 from jaxbf.results.evidence import Evidence
@@ -48,6 +50,8 @@ __all__ = [
     "Laplace",
     "Model",
     "MonteCarlo",
+    "Ordered",
+    "Periodic",
     "Status",
     "Study",
     "UnreliableWarning",

@@ -103,7 +103,7 @@ FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
         (with_prior(FLAT), Y, "'mu' is improper.*proper prior"),
         (with_prior(FLAT.expand([3]).to_event(1)), Y, "'mu' is improper"),
         (with_prior(dist.Normal().mask(False).expand([3])), Y, "'mu' is masked"),
-        (with_prior(ORDERED), Y, "'mu' is an ordered transform.*jnp.sort"),
+        (with_prior(ORDERED), Y, "'mu' is an ordered transform.*jaxbf.Ordered"),
         (with_prior(lambda p, d: dist.Normal(p["later"], 1)), Y, "no earlier parameter 'later'"),
         (with_prior(lambda p, d: 1.0), Y, "'mu' returned float"),
         (with_prior(dist.Multinomial(2, np.ones(3) / 3)), Y, "'mu' has support"),

@@ -45,7 +45,7 @@ _BY_TRANSFORM = {
     "log": constraints.positive,
     "log_exp_m1": constraints.positive,
     "logodds": constraints.unit_interval,
-    "circular": constraints.interval(-np.pi, np.pi),
+    "circular": constraints.circular,
     "simplex": constraints.simplex,
 }
 
@@ -91,7 +91,8 @@ def check_transform(variable: Variable, transform: Any) -> None:
         raise ValueError(
             f"{variable.name!r} has the transform {transform.name!r}, which can cut its prior's "
             "support without renormalising it. Remove the transform. For limits use pm.Truncated; "
-            "for an order, sort the variable with pt.sort where it is used."
+            "for an order, write a jaxbf.Model with a jaxbf.Ordered prior, or sort the variable "
+            "with pt.sort where it is used, which is slower."
         )
 
 

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints, transforms
 
 from jaxbf.internals import mask_of
+from jaxbf.model.sorted_vectors import SortedVectors, falls
 from jaxbf.numerics.arrays import Array, is_traced, namespace
 
 MIXTURES = dist.MixtureGeneral, dist.MixtureSameFamily
@@ -242,8 +243,8 @@ def check_prior(name: str, prior: Any) -> None:
         if any(isinstance(step, transforms.OrderedTransform) for step in steps_of(layer)):
             raise ValueError(
                 f"The prior of {name!r} is an ordered transform of an unordered density, which is "
-                "not the distribution of sorted draws. Give it the unordered prior and sort it in "
-                "the likelihood with jnp.sort, which keeps the prior normalised."
+                "not the distribution of sorted draws. For those, use jaxbf.Ordered, as in "
+                "jaxbf.Ordered(dist.Normal(0, 2).expand([6]))."
             )
 
 
@@ -253,6 +254,9 @@ def check_fixed_value(name: str, prior: Distribution, value: Array) -> None:
         raise ValueError(
             f"Cannot fix {name!r}, of shape {prior.shape()}, at a value of shape {value.shape}."
         )
+    ordered = isinstance(element_support(prior), SortedVectors)
+    if ordered and value.ndim and not is_traced(value) and falls(np.asarray(value)).any():
+        raise ValueError(f"Cannot fix {name!r} at {value}, since its prior is ordered. Sort it.")
     low, high = (-np.inf, np.inf) if is_family(prior, dist.Delta) else extremes(prior)
     if is_traced(value, low, high):
         return

@@ -149,10 +149,8 @@ def unconstrain_draw(
             parts[name] = bijector.unconstrain(draw[name], within=within)
         else:
             parts[name] = bijector.unconstrain(draw[name])
-        # Only a value in the support survives the round trip; float32 draws need the slack.
         value, _ = bijector.constrain(parts[name])
-        near = abs(value - draw[name]) <= 1e-5 * (1 + abs(value))
-        allowed[name] = near.all() & ~jnp.isnan(parts[name]).any()
+        allowed[name] = bijector.matches(draw[name], value) & ~jnp.isnan(parts[name]).any()
         return draw[name].astype(target.values[name].dtype)
 
     target.walk(data, choose)

@@ -56,7 +56,8 @@ class Target:
         self.improper: list[str] = []
         self.collapsed: set[str] = set()
         self.children: set[str] = set()
-        """Location-scale parameters that depend on others; these follow the centring."""
+        """What follows the centring: location-scale parameters with parents, and circular ones."""
+        self.circular: set[str] = set()
         self.integers: list[bool] = []
         """For each coordinate, whether it stands for an integer."""
         self.dimension, self.observed = 0, model.observed
@@ -120,16 +121,17 @@ class Target:
                 "matrix parameters."
             ) from error
         inner = bijectors.innermost(bijector)
-        if isinstance(inner, bijectors.LocationScale):
-            if (
-                inner is bijector
-                and not is_traced(inner.scale)
-                and not np.asarray(inner.scale).any()
-            ):
-                self.collapsed.add(name)
-                bijector, size = self._bijector(name, prior), 0
-            elif dependent:
-                self.children.add(name)
+        if (
+            isinstance(bijector, bijectors.LocationScale)
+            and not is_traced(bijector.scale)
+            and not np.asarray(bijector.scale).any()
+        ):
+            self.collapsed.add(name)
+            bijector, size = self._bijector(name, prior), 0
+        elif bijectors.follows_centring(bijector, dependent):
+            self.children.add(name)
+        if isinstance(inner, bijectors.Circular):
+            self.circular.add(name)
         self.supports[name] = known_box(prior)
         self.improper += [name] * is_improper(prior)
         self.integers += [isinstance(inner, bijectors.Integer)] * size

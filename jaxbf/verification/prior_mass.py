@@ -85,9 +85,12 @@ def _doubted(bijector: Bijector, by_value: bool) -> Bijector | None:
     """The bijector whose mass must be measured, if any."""
     if by_value and _may_not_invert(bijector.prior):
         return bijectors.density_bijector(bijector.prior, bijector.prior.shape())
-    inner = bijectors.innermost(bijector).prior
+    inner = bijectors.innermost(bijector)
+    if isinstance(inner, bijectors.OrderStatistics):
+        # Sorting keeps the mass, so the elements' own prior is all that can be wrong.
+        return _doubted(inner.element, by_value)
     # Elements that `expand` repeats need measuring only once.
-    return None if bijectors.is_exact(bijector) else bijectors.bijector_of(inner)
+    return None if bijectors.is_exact(bijector) else bijectors.bijector_of(inner.prior)
 
 
 def _may_not_invert(prior: Distribution) -> bool:

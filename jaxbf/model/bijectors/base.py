@@ -17,7 +17,10 @@ from jaxbf.numerics.arrays import Array
 
 
 class Centring(NamedTuple):
-    """A Gaussian summary of what the data say of each coordinate, which centres a hierarchy."""
+    """A Gaussian summary of what the data say of each coordinate.
+
+    It centres a hierarchy, and turns a circle so that its cut lies opposite the mode.
+    """
 
     root_precision: Array
     centre: Array
@@ -53,6 +56,11 @@ class Bijector:
     def unconstrain(self, value: Array, centring: Centring | None = None) -> Array:
         """The coordinates of a parameter value."""
         return biject_to(self.prior.support).inv(value)
+
+    def matches(self, given: Array, recovered: Array) -> Array:
+        """Whether a value came back from its coordinates, as only one in the support does."""
+        # Values in float32 need the slack.
+        return jnp.all(abs(recovered - given) <= 1e-5 * (1 + abs(recovered)))
 
     @property
     def has_quantiles(self) -> bool:

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, constraints, transforms
 
 from jaxbf.internals import TRUNCATED
 from jaxbf.model.bijectors.base import Bijector, Centring, Point
 from jaxbf.model.bijectors.bounded import Beta, Dirichlet, Gamma, HalfNormal, Integer
+from jaxbf.model.bijectors.circular import Circular
 from jaxbf.model.bijectors.interval import Interval, Truncated, Uniform
 from jaxbf.model.bijectors.location_scale import LocationScale, Multivariate, RandomWalk
 from jaxbf.model.bijectors.mixture import Mixture
+from jaxbf.model.bijectors.order_statistics import LocationScaleOrderStatistics, OrderStatistics
 from jaxbf.model.distributions import (
     MIXTURES,
     element_support,
@@ -21,10 +24,14 @@ from jaxbf.model.distributions import (
     is_improper,
     layers,
     limits,
+    owner,
+    steps_of,
     unwrap,
 )
+from jaxbf.model.ordered import Ordered
+from jaxbf.model.periodic import is_circular
 from jaxbf.model.variates import Uniforms
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, is_traced
 
 
 class Transformed(Bijector):
@@ -82,6 +89,28 @@ def bijector_of(prior: Distribution, value_shape: tuple[int, ...] | None = None)
     """The bijector that suits a prior."""
     value_shape = prior.shape() if value_shape is None else value_shape
     inner, _ = unwrap(prior)
+    if owner(inner, "log_prob") is Ordered:
+        element = bijector_of(inner.base_dist, value_shape)
+        kind = LocationScaleOrderStatistics if type(element) is LocationScale else OrderStatistics
+        return kind(inner, element, _rises(element))
+    bijector = _by_family(inner, value_shape)
+    return Circular(bijector) if is_circular(inner) else bijector
+
+
+def _rises(bijector: Bijector) -> bool:
+    """Whether each element's value is known to rise with its coordinate."""
+    if not isinstance(bijector, Transformed):
+        return isinstance(bijector, LocationScale | Interval | Gamma | Beta)
+
+    def rises(step: transforms.Transform) -> bool:
+        if type(step) is transforms.AffineTransform:
+            return not is_traced(step.scale) and bool(np.all(np.greater(step.scale, 0)))
+        return type(step) in (transforms.ExpTransform, transforms.SigmoidTransform)
+
+    return _rises(bijector.base) and all(map(rises, steps_of(bijector.prior)))
+
+
+def _by_family(inner: Distribution, value_shape: tuple[int, ...]) -> Bijector:
     for families, kind in _BY_FAMILY:
         if is_family(inner, *families):
             return kind(inner, value_shape)
@@ -112,9 +141,18 @@ def innermost(bijector: Bijector) -> Any:
     return innermost(bijector.base) if isinstance(bijector, Transformed) else bijector
 
 
+def follows_centring(bijector: Bijector, dependent: bool) -> bool:
+    """Whether a centring can improve its coordinates, given whether its prior has parents."""
+    inner = innermost(bijector)
+    in_hierarchy = dependent and isinstance(inner, LocationScale | LocationScaleOrderStatistics)
+    return in_hierarchy or isinstance(inner, Circular)
+
+
 def is_exact(bijector: Bijector) -> bool:
-    """Whether a bijector holds a mass of 1 by its construction, so that there is nothing to check."""
+    """Whether a bijector holds a mass of 1 by construction, so that there is nothing to check."""
     bijector = innermost(bijector)
+    if isinstance(bijector, OrderStatistics):
+        return is_exact(bijector.element)
     parts = list(layers(bijector.prior))
     # An adapter vouches for the densities that it takes from another library's own families.
     if any(is_custom(part) and not getattr(part, "is_normalised", False) for part in parts):
