@@ -381,3 +381,20 @@ def test_a_period_from_the_data():
         results = jaxbf.evidence(model, data, batch="period")
     assert_right(results[:2], phase_truth(data["y"]))
     assert not results.reliable[2:].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("maximise", [jaxbf.maximum_posterior, jaxbf.maximum_likelihood])
+def test_maxima_cross_the_seam(maximise):
+    y = angles(40, 7)
+    for key in range(5):
+        best = maximise(PHASES, {"y": y}, key=key)
+        assert best.reliable
+        truth = np.angle(resultant(y)) % TURN
+        np.testing.assert_allclose(best.parameters["phase"], truth, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_deviance_takes_the_mean_direction_across_the_seam():
+    found = jaxbf.dic(PHASES, {"y": angles(40, 7)})
+    assert found.reliable and found.effective_parameters == pytest.approx(7, abs=0.3)

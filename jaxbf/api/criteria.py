@@ -38,7 +38,7 @@ def dic(
 
     With D = -2 log likelihood, `effective_parameters` is the posterior mean of D less D at the
     posterior mean, and `dic` is the mean of D plus that. It depends on how the model is
-    parameterised. An integer parameter's mean is rounded.
+    parameterised. An integer parameter's mean is rounded, and a periodic one's is its mean direction.
 
     Args:
         draws: How many to make if there are no samples. The rest are as for `evidence`.
@@ -88,7 +88,7 @@ def _deviance(checked: Checked, method: Method, draws: int) -> Deviance:
     parameters, log_likelihood = constrain_draws(job, x)
 
     with np.errstate(invalid="ignore"):
-        centres = {name: _jackknife(parameters[name]) for name in job.target.free}
+        centres = {name: _means(job.target, name, parameters[name]) for name in job.target.free}
         mean = -2 * _jackknife(log_likelihood)
         at_mean = -2 * job.run(_log_likelihood_at, centres) if centres else mean
         values, effective = 2 * mean - at_mean, (mean - at_mean)[:, 0]
@@ -97,6 +97,15 @@ def _deviance(checked: Checked, method: Method, draws: int) -> Deviance:
     value, effective, error, sensible = checked.shaped((values[:, 0], effective, error, sensible))
     status = np.maximum(evidence.status, np.where(sensible, Status.OK, Status.UNRELIABLE))
     return Deviance(value, effective, error, status, evidence)
+
+
+def _means(target: Target, name: str, values: Array) -> Array:
+    """On a circle they are mean directions, and NaN if its ends are not constants."""
+    if name not in target.circular:
+        return _jackknife(values)
+    low, high, _ = target.supports[name] or (np.nan, np.nan, False)
+    turns = np.angle(_jackknife(np.exp(2j * np.pi * (values - low) / (high - low)))) / (2 * np.pi)
+    return low + (high - low) * (turns % 1)
 
 
 def _jackknife(values: Array) -> Array:

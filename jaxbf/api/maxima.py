@@ -52,14 +52,14 @@ def maximum_posterior(
 
 
 def _likelihood_alone(
-    target: Target, x: Array, data: Arrays, centring: Centring
+    target: Target, x: Array, data: Arrays, centring: Centring | None
 ) -> tuple[Array, Array]:
     log_prior, log_likelihood = target.log_densities(x, data, centring)
     return jnp.where(log_prior > -np.inf, 0.0, -np.inf), log_likelihood
 
 
 def _users_density(
-    target: Target, x: Array, data: Arrays, centring: Centring
+    target: Target, x: Array, data: Arrays, centring: Centring | None
 ) -> tuple[Array, Array]:
     """With no Jacobian, so that the mode does not depend on our coordinates."""
     parameters, _ = target.constrain(x, data, centring)
@@ -92,7 +92,7 @@ def _search(job: Job, objective: Objective) -> tuple[Array, ...]:
     target = job.target
     if not target.dimension:
         x, settled = np.zeros((job.size, 0)), np.ones(job.size, bool)
-        return *job.run(_report, x, objective=objective), settled
+        return *job.run(_report, x, None, objective=objective), settled
     effort = dense_effort(target)._replace(
         tolerance=1e-10, steps=60, quorum=0, crossover=True, modes=32
     )
@@ -105,6 +105,10 @@ def _search(job: Job, objective: Objective) -> tuple[Array, ...]:
         return search
 
     with np.errstate(all="ignore"):
+        if target.circular:
+            # Newton stalls at a circle's cut, so the cut first goes opposite a rough maximum.
+            rough = searched(runner.reseeded("rough")).modes
+            runner = runner.centred(job.run(_turned, rough.x[rows, rough.value.argmax(1)]))
         searches = [searched(runner.reseeded("maximum", number)) for number in range(2)]
     xp = namespace(searches)
     value, x, converged = (
@@ -115,10 +119,17 @@ def _search(job: Job, objective: Objective) -> tuple[Array, ...]:
     with np.errstate(invalid="ignore"):
         gap = abs(searches[0].modes.value.max(1) - searches[1].modes.value.max(1))
     settled = (gap < AGREEMENT) | (converged[rows, best] & (not any(target.integers)))
-    return *job.run(_report, x[rows, best], objective=objective), settled
+    return *job.run(_report, x[rows, best], runner.centring, objective=objective), settled
 
 
-def _report(target: Target, data: Arrays, _seed: Array, x: Array, objective: Objective) -> tuple:
-    parameters, _ = target.constrain(x, data)
-    value = sum(objective(target, x, data, target.uncentred()))
+def _turned(target: Target, data: Arrays, _seed: Array, x: Array) -> Centring:
+    """With no curvature, hierarchies stay non-centred."""
+    return target.recentre(x, jnp.zeros_like(x), data, target.uncentred())
+
+
+def _report(
+    target: Target, data: Arrays, _seed: Array, x: Array, centring: Centring | None, objective: Objective
+) -> tuple:
+    parameters, _ = target.constrain(x, data, centring)
+    value = sum(objective(target, x, data, centring))
     return parameters, value, count_terms(target.model, parameters, target.entries(data))

@@ -97,7 +97,7 @@ class Auto(Method):
             best = earlier._replace(
                 diagnosis=np.where(stuck, Diagnosis.OUT_OF_BUDGET, earlier.diagnosis)
             )
-            return attempts(runner, earlier).alone(search, settled, best)
+            return attempts(runner, earlier).alone(search, settled & (not job.many), best)
 
         troubled = np.isin(estimate.diagnosis, _TROUBLE)
         if job.many and not any(job.target.integers):

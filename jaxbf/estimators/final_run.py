@@ -52,7 +52,7 @@ class FinalRun:
         runner = runner.reseeded("final run", draws)
         average = Average.over_proposal(runner, proposal, draws)
         summary = average.summary(draws)
-        estimate = _checked(weigh(average, summary, draws, doubt), summary, draws, held_out)
+        estimate, missed = _checked(weigh(average, summary, draws, doubt), summary, draws, held_out)
         spent, error = spent + draws, estimate.standard_error
         scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws
         scarcity = scarcity / summary.effective_sample_size
@@ -61,7 +61,8 @@ class FinalRun:
         short = (error > self.tolerance * (1 if sized else policy.ERROR_MARGIN)) | (scarcity > 1)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, policy.MAX_GROWTH)))
         longer = np.minimum(longer, np.minimum(self.budget - spent, self.max_draws) // 512 * 512)
-        again = sound & short & (longer > 1.2 * draws)
+        # More draws would hardly reduce the mass that is missed.
+        again = sound & short & (longer > 1.2 * draws) & (missed < max(self.tolerance, 0.01))
         needed = np.maximum(draws * ((error / self.tolerance) ** 2 - 1), 0)
         over = sound & (error > self.tolerance)
         estimate = estimate._replace(
@@ -80,14 +81,15 @@ class FinalRun:
         return estimate
 
 
-def _checked(estimate: Estimate, summary: Summary, draws: int, held_out: Array | None) -> Estimate:
-    """With the mass that the proposal misses in its error, or in its diagnosis."""
+def _checked(estimate: Estimate, summary: Summary, draws: int, held_out: Array | None) -> tuple[Estimate, Array]:
+    """The estimate with the missed mass in its error or its diagnosis, and that mass."""
     diagnosis, largest = estimate.diagnosis, summary.largest_share * draws
     if held_out is None:
         suspect = (diagnosis == Diagnosis.NONE) & (largest > policy.max_benign_weight(draws))
-        return estimate._replace(diagnosis=np.where(suspect, Diagnosis.HEAVY_TAILS, diagnosis))
+        return estimate._replace(diagnosis=np.where(suspect, Diagnosis.HEAVY_TAILS, diagnosis)), 0 * largest
     reach = (np.log(largest) + summary.log_mean)[:, None]
-    missed = missed_share(-np.log(held_out.shape[1]), held_out, reach)
+    # Chains start from the proposal, so they understate what it misses.
+    missed = 2 * missed_share(-np.log(held_out.shape[1]), held_out, reach)
     # With the tails checked directly, their fitted shape matters only if a draw does.
     unseen = np.minimum(summary.unseen_share, 1.5 * summary.largest_share)
     error = np.sqrt(estimate.standard_error**2 - summary.unseen_share**2 + unseen**2 + missed**2)
@@ -96,4 +98,4 @@ def _checked(estimate: Estimate, summary: Summary, draws: int, held_out: Array |
         ((diagnosis != Diagnosis.NONE) & ~excused, diagnosis),
         (missed > policy.MAX_MISSED_SHARE, Diagnosis.SEARCHES_DISAGREE),
     )
-    return estimate._replace(standard_error=error, diagnosis=diagnosis)
+    return estimate._replace(standard_error=error, diagnosis=diagnosis), missed

@@ -1,5 +1,6 @@
 """Runs rounds of the search for modes until each data set has grounds to stop."""
 
+import math
 from functools import partial
 
 import jax
@@ -142,7 +143,7 @@ def search_widely(
         search = runner.run(search_from, search, starts, effort=effort)
     if search.evaluations < budget:
         search = one_round(runner, search, effort)
-    rounds = (effort.max_starts - int(search.starts[0])) // effort.starts
+    rounds = math.ceil((effort.max_starts - search.starts[0]) / effort.starts)
     search = search_on(runner, search, effort, budget, rounds)
     # Light optima may never run out. What must not be in doubt is where the mass is.
     modes = search.modes

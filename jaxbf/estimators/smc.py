@@ -94,6 +94,25 @@ def temper_islands(
     )
 
 
+def temper_to_tolerance(runner: Runner, modes: Modes, tolerance: float, budget: int, draws: int) -> Estimate:
+    """Runs that each size the next, for as long as the budget allows."""
+    particles, spent = SMC.particles, 0
+    while True:
+        found = temper_islands(runner.reseeded(particles), modes, particles, draws, budget - spent)
+        (cost,), (error,) = found.n_evaluations, found.standard_error
+        spent, needed = spent + cost, 0.0
+        if found.diagnosis != Diagnosis.NONE or error <= tolerance:
+            break
+        growth = 2 ** np.ceil(np.log2((error / (0.8 * tolerance)) ** 2))
+        if 1.2 * cost * growth > budget - spent or particles * growth > MAX_PARTICLES:
+            found = found._replace(diagnosis=np.array([Diagnosis.OVER_TOLERANCE]))
+            needed = max(1.2 * cost * growth - (budget - spent), cost)
+            break
+        particles *= int(growth)
+    diagnostics = found.diagnostics | {"evaluations_needed": np.array([needed])}
+    return found._replace(n_evaluations=np.array([spent]), diagnostics=diagnostics)
+
+
 def neglects_a_mode(
     runner: Runner, modes: Modes, x: Array, log_evidence: float, error: float
 ) -> bool:

@@ -8,7 +8,7 @@ from jaxbf.inference import moves, policy
 from jaxbf.inference.mixture import Mixture
 from jaxbf.inference.problem import Problem, possible, unnormalised
 from jaxbf.inference.proposal import Proposal
-from jaxbf.inference.transport import Transported
+from jaxbf.inference.transport import Transport, Transported
 from jaxbf.numerics.arrays import Array, effective_size, log_sum_exp, needed, shares, systematic
 from jaxbf.numerics.hashing import derive
 from jaxbf.numerics.loops import fori_loop
@@ -25,6 +25,8 @@ class Particles(NamedTuple):
 
     y: Array
     log_density: Array
+    log_weights: Array
+    """Under the mixture that they were made to check."""
 
 
 class Adaptation(NamedTuple):
@@ -36,6 +38,8 @@ class Adaptation(NamedTuple):
     """The best mixture's draws for each effective draw."""
     stalled: Array
     """For how many rounds that has hardly fallen; infinite once it is good enough."""
+    log_evidence: Array
+    """A rough one, from the last round."""
 
     @property
     def going(self) -> Array:
@@ -87,40 +91,35 @@ def posterior_draws(
         return moves.sweep(problem, derive(seed, "moves", index), chains, 1.0)
 
     chains = fori_loop(xp, 0, sweeps, move, chains)
-    particles = Particles(chains.x, possible(chains.log_prior + chains.log_likelihood))
+    density = possible(chains.log_prior + chains.log_likelihood)
+    particles = Particles(chains.x, density, density - mixture.log_density(chains.x))
     return particles, effective_size(log_masses), count * (4 + sweeps * moves.sweep_size(problem))
 
 
 def transported(problem: Problem, _seed: Array, proposal: Proposal, x: Array) -> Particles:
     """A phase: draws from elsewhere, in the proposal's coordinates."""
+    assert proposal.mixture is not None
     y, log_jacobian = proposal.transport.inverse(x)
-    return Particles(y, possible(problem.log_posterior(x) + log_jacobian))
-
-
-def log_weights_at(
-    _problem: Problem, _seed: Array, mixture: Mixture, particles: Particles
-) -> Array:
-    """A phase."""
-    return particles.log_density - mixture.log_density(particles.y)
+    density = possible(problem.log_posterior(x) + log_jacobian)
+    return Particles(y, density, density - proposal.mixture.log_density(y))
 
 
 def adapt(
     problem: Problem,
     seed: Array,
     state: Adaptation,
-    proposal: Proposal,
+    transport: Transport,
     particles: Particles,
     level: policy.Level,
 ) -> Adaptation:
     """A phase: score the mixture, add components where the weights are largest, and refit it."""
     xp, dimension, count = problem.xp, problem.dimension, level.draws
-    problem, mixture = Transported(problem, proposal.transport), state.mixture.evened(0.1)
+    problem, mixture = Transported(problem, transport), state.mixture.evened(0.1)
     drawn, _, log_weights = _weighted_draws(problem, seed, mixture, count)
-    at_particles = log_weights_at(problem, seed, mixture, particles)
+    at_particles = particles.log_density - mixture.log_density(particles.y)
     # Its weight, over the mean, is what a point of the posterior costs in draws.
-    log_costs = (
-        xp.concatenate([at_particles, log_weights]) - log_sum_exp(log_weights) + np.log(count)
-    )
+    log_mean = log_sum_exp(log_weights) - np.log(count)
+    log_costs = xp.concatenate([at_particles, log_weights]) - log_mean
     truncated = xp.minimum(shares(log_weights) * effective_size(log_weights), 3)
     weights = xp.nan_to_num(xp.concatenate([xp.isfinite(at_particles), truncated]))
     weights, log_costs = (
@@ -132,7 +131,7 @@ def adapt(
     good = cost < level.good_cost * np.exp(dimension / 40)
     good &= (
         xp.where(weights > 0, log_costs, 0).max()
-        < np.log(policy.max_benign_weight(count)) + dimension / 8
+        < level.max_log_weight(dimension)
     )
     stalled = xp.where(good, np.inf, xp.where(cost < 0.8 * state.cost, 0, state.stalled + 1))
     best = choose(good | (cost < state.cost), mixture, state.best)
@@ -147,4 +146,4 @@ def adapt(
         totals = xp.cumsum(urgency)
         mixture = mixture.split(y[:, xp.searchsorted(totals, offsets * totals[-1])], added)
         mixture = mixture.refitted(y, weights, EM_STEPS * (stalled < 2))
-    return Adaptation(mixture, best, xp.fmin(cost, state.cost), stalled)
+    return Adaptation(mixture, best, xp.fmin(cost, state.cost), stalled, log_mean)

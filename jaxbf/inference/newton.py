@@ -17,6 +17,7 @@ from jaxbf.numerics.loops import fori_loop, while_loop
 
 MAX_GROWTH = 8.0
 """Of the scale in one step, along a direction with little curvature."""
+LIGHT_DEPTH = 25.0
 MAX_ELIMINATED = 24
 """Above this dimension, a library's eigenvalues are quicker than elimination."""
 
@@ -112,6 +113,7 @@ def maximise(
     max_steps: Array,
     tolerance: float,
     quorum: int = 0,
+    highest: Array = -np.inf,
 ) -> tuple[Optima, Array]:
     """The optima, and the evaluations spent.
 
@@ -122,6 +124,7 @@ def maximise(
         max_steps: For each start.
         tolerance: On the squared length of Newton's step, in the scale.
         quorum: If this many starts have found smooth maxima, the others stop where they are.
+        highest: The best value that is already known.
     """
     xp, count = problem.xp, starts.shape[1]
 
@@ -142,10 +145,13 @@ def maximise(
         gain, squared, first = value - now.value, (slope**2).sum(0), now.steps == 0
         expected = length**2 * fraction * (1 - xp.minimum(fraction, 1) / 2)
         better = now.going & (gain >= -noise - tolerance / 100) & xp.isfinite(value) & smooth
-        converged, (least, most) = squared < tolerance + noise, curvatures
+        # An optimum far below the best need only be told apart from the others.
+        depth = xp.maximum(highest, xp.where(prior_power == 1, now.value, -np.inf).max()) - value
+        allowed = xp.clip(xp.nan_to_num(depth - LIGHT_DEPTH) / 500, tolerance, 0.05)
+        converged, (least, most) = squared < allowed + noise, curvatures
         # The Hessian is accurate only if the scale that it was taken in was about right.
         regular = converged & (least > 0.5) & (most < 2)
-        flat = (squared < tolerance**2) & (least < MAX_GROWTH**-2) & (most < 2) & ~first
+        flat = (squared < allowed**2) & (least < MAX_GROWTH**-2) & (most < 2) & ~first
         # The scale changes at each step, so a good step frees the next one to be Newton's own.
         widened = 4 * xp.maximum(now.radius, xp.sqrt(squared) * fraction)
         radius = xp.where(

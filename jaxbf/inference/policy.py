@@ -64,7 +64,8 @@ def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     share = 16 if dimension <= 12 else 4 if dimension <= 100 else 2
     starts = (256, 8192) if dimension <= 24 else (32, 256) if dimension <= 100 else (16, 32)
     return Effort(
-        dense.points * (1 if dimension <= 2 else 2),
+        # Screening is worth about a tenth of what the optimisations cost.
+        max(dense.points * (1 if dimension <= 2 else 2), 2 ** (128 * min(dimension, 12) ** 2).bit_length()),
         *(share, 2 * share, share),
         steps=50,
         neighbours=4,
@@ -96,6 +97,8 @@ class Level(NamedTuple):
 
     components: int
     rounds: int
+    """Of the fit, before each check."""
+    checks: int
     draws: int
     """For each round of the fit."""
     chains: int
@@ -107,21 +110,34 @@ class Level(NamedTuple):
     """The draws for each effective draw at which the fit may stop."""
     tempers: bool = False
     """Whether the chains come from the prior by SMC, whatever the search found."""
+    patience: int = 1
+    """Multiplies the moves of SMC at each temperature."""
+
+    def max_log_weight(self, dimension: int) -> float:
+        """Over the mean, in a mixture that fits. In many dimensions, small misfits add up."""
+        return min(math.log(max_benign_weight(self.final_draws)) + dimension / 8, math.log(self.final_draws / 30))
+
+    def suited_to(self, dimension: int) -> "Level":
+        """A covariance in many dimensions takes more draws to learn, and more memory to hold."""
+        draws = self.draws * 2 ** min(2, (4 * dimension**2 // self.draws).bit_length())
+        return self._replace(draws=draws, components=min(self.components, max(4, 2**19 // dimension**2)))
 
 
-BATCHED_LEVEL: Final = Level(4, 6, 512, 256, 1, 2048, 2**16, good_cost=2.0)
+BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**16, good_cost=2.0)
 LEVELS: Final = (
-    Level(256, 12, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
-    Level(256, 24, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
-    Level(256, 24, 16384, 2048, 4, 2**16, math.inf, good_cost=1.33, tempers=True),
+    Level(256, 12, 5, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
+    Level(256, 24, 3, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
+    Level(256, 24, 3, 16384, 2048, 4, 2**16, math.inf, good_cost=1.33, tempers=True, patience=2),
 )
 MIN_COUPLED_DIMENSION: Final = 5
 """From here, a funnel or a lopsided peak needs a transport map: a mixture would need too many."""
 MIN_HMC_DIMENSION: Final = 6
 MAX_TEMPERED_DIMENSION: Final = 40
 """Beyond it, tempering is slow, and finds no smooth mode that the search has missed."""
+FLAT_SCALE: Final = 100.0
+"""A mode this wide is flat in some direction, as where a change point moves between two rows."""
 MIN_PRIOR_ESS: Final = 10
-"""With that many effective prior draws, a posterior with no smooth mode needs no tempering."""
+"""With that many effective prior draws, even a flat or rugged posterior needs no tempering."""
 MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 
 
@@ -140,6 +156,9 @@ def max_benign_weight(draws: int) -> float:
     return 4 + draws**0.25
 
 
+MAX_UNFITTED_SHARE: Final = 0.001
+"""Of the chains, with larger weights. Short chains only begin to enter what a mixture misses: on
+Rosenbrock's ridge, 0.3% of them stood for 5% of the mass."""
 ERROR_MARGIN: Final = 0.6
 """Runs are sized to reach this share of the tolerance, so that few stop on a lucky error."""
 MAX_GROWTH: Final = 16

@@ -110,7 +110,7 @@ def modal_proposal(
     first = xp.argsort(~matter, stable=True)
     mixture = select(Mixture(weights * matter, modes.x, modes.scale), first)
     mixture = mixture._replace(weights=mixture.weights / mixture.weights.sum()).evened(0.1)
-    identity = Transport(np.zeros(dimension), np.eye(dimension), np.zeros(()))
+    identity = Transport.identity(dimension)
     if order is None or (xp is np and mixture.used > 1):
         return Proposal(identity, mixture), xp.asarray(cost)
     transport = Transport(mixture.centres[0], mixture.scales[0], mixture.log_dets[0])

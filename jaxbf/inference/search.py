@@ -80,8 +80,7 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
     starts, tests = _choose_starts(problem, known, x, density, log_likelihood, effort)
     pending = xp.hstack([np.full((len(x), effort.starts - effort.weak), np.nan), search.pending])
     weak = (np.arange(effort.starts) >= effort.starts - effort.weak) & xp.isnan(pending[0])
-    ends, cost = _optimise(
-        problem, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
+    ends, cost = _optimise(problem, known, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
     )
 
     loose = (weak | ~ends.regular) & (ends.value > -np.inf)
@@ -117,7 +116,7 @@ def search_from(
 ) -> Search:
     """A phase, from given columns. They are no sample of the basins, so their modes are not lucky."""
     spread, weak = np.full(problem.dimension, 0.5), np.zeros(starts.shape[1], bool)
-    ends, cost = _optimise(problem, problem.centred(starts), spread, weak, effort)
+    ends, cost = _optimise(problem, search.modes, problem.centred(starts), spread, weak, effort)
     modes = merge(search.modes, ends, policy.MIN_HITS)
     return search._replace(
         modes=heaviest(modes, len(search.modes.x)),
@@ -135,7 +134,7 @@ def _regular_log_mass(modes: Modes) -> Array:
 
 
 def _optimise(
-    problem: Problem, starts: Array, spread: Array, weak: Array, effort: Effort
+    problem: Problem, known: Modes, starts: Array, spread: Array, weak: Array, effort: Effort
 ) -> tuple[Optima, Array]:
     xp = problem.xp
     by_gradient = problem.dimension > effort.max_differenced and problem.has_gradient
@@ -143,7 +142,7 @@ def _optimise(
     power = xp.where(weak, policy.WEAK_PRIOR_POWER, 1.0)
     steps = xp.where(weak, effort.steps // 3, effort.steps)
     ends, cost = maximise(
-        problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum
+        problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum, known.value.max()
     )
     if by_gradient:
         # The model as written can lead into rounding noise, which its compiled form marks.

@@ -77,6 +77,10 @@ class Transport(NamedTuple):
     """The κ, shaped (2, dimension). No ellipsoid fits the exponential tail of a log scale."""
     coupling: Coupling | None = None
 
+    @staticmethod
+    def identity(dimension: int) -> "Transport":
+        return Transport(np.zeros(dimension), np.eye(dimension), np.zeros(()))
+
     def _rates(self, y: Array) -> Array:
         assert self.tails is not None
         return namespace(self, y).where(y < 0, self.tails[0, :, None], self.tails[1, :, None])

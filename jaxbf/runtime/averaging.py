@@ -93,7 +93,7 @@ class Average:
         rows = job.rows_per_call
         work = (stop - start) * (job.target.cost.work + 20) * min(job.size, rows)
         share = work / (CPU_TASK_WORK if on_cpu() else GPU_TASK_WORK)
-        if tracing() or share < 0.01 or (job.size >= workers * rows and share < 20):
+        if tracing() or share < 0.01 or ((job.many or job.size >= 4 * workers) and share < 20):
             return [start, stop]
         # In float32 a lane's sum must stay short enough not to round.
         share *= 1 if self.host_account is None else 8
