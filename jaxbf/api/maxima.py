@@ -128,7 +128,12 @@ def _turned(target: Target, data: Arrays, _seed: Array, x: Array) -> Centring:
 
 
 def _report(
-    target: Target, data: Arrays, _seed: Array, x: Array, centring: Centring | None, objective: Objective
+    target: Target,
+    data: Arrays,
+    _seed: Array,
+    x: Array,
+    centring: Centring | None,
+    objective: Objective,
 ) -> tuple:
     parameters, _ = target.constrain(x, data, centring)
     value = sum(objective(target, x, data, centring))

@@ -4,26 +4,30 @@ Data sets of a large batch make a first, small attempt together. Any other goes 
 alone, and the later of those bring in SMC.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxbf.estimators import fitting
 from jaxbf.estimators.final_run import SAMPLING_TROUBLE, FinalRun
-from jaxbf.estimators.fitting import Fit
 from jaxbf.estimators.method import Estimate, Typical
 from jaxbf.estimators.mode_search import search_widely
 from jaxbf.estimators.smc import temper_to_tolerance
 from jaxbf.estimators.tempering import Tempering
-from jaxbf.inference import adaptation, policy
-from jaxbf.inference.adaptation import Particles
+from jaxbf.inference import policy
+from jaxbf.inference.adaptation import Fit, fit_and_check, fit_at_modes
+from jaxbf.inference.mixture import Mixture
 from jaxbf.inference.modes import Modes
+from jaxbf.inference.particles import Particles
 from jaxbf.inference.policy import Level
+from jaxbf.inference.problem import Problem
 from jaxbf.inference.proposal import Proposal
 from jaxbf.inference.search import Search
-from jaxbf.numerics.arrays import Array, log_sum_exp
-from jaxbf.numerics.trees import select
+from jaxbf.inference.transport import Transport
+from jaxbf.model.target import Target
+from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.trees import repeated, select
 from jaxbf.results.status import Diagnosis
 from jaxbf.runtime.runner import Runner
 
@@ -56,113 +60,125 @@ class Attempts:
 
     def together(self, search: Search) -> Estimate:
         """The first attempt, for settled searches that found few modes."""
-        level = policy.BATCHED_LEVEL.suited_to(self.runner.target.dimension)
-        proposal = self._at_modes(select(search.modes, np.s_[:, : level.components]))
-        particles, needs_tempering = self._first_draws(proposal, search.modes, level)
-        fit = self._fit(proposal, particles, level)
-        needs_tempering |= ~fitting.covers(fit.particles, fit.log_evidence, level)
-        doubt = np.where(needs_tempering, Diagnosis.SEARCHES_DISAGREE, Diagnosis.NONE)
-        estimate = self._sample(fit.proposal, fit.particles, level, doubt)
+        target = self.runner.target
+        level = policy.BATCHED_LEVEL.suited_to(target.dimension)
+        modes, budgets = (
+            select(search.modes, np.s_[:, : level.components]),
+            self.final_run.budget - self.total,
+        )
+        fit = self._fresh().run(
+            _batched_fit, modes, budgets // 2, level=level, order=_scales_first(target)
+        )
+        self._charge(adaptation=fit.adaptation, mcmc=fit.mcmc)
+        doubt = np.where(
+            _needs_tempering(target, modes, fit), Diagnosis.SEARCHES_DISAGREE, Diagnosis.NONE
+        )
+        estimate = self._sample(fit.proposal, fit.particles.log_weights, level, doubt)
         return self._finished(estimate, search, search.modes.x[:, 0])
 
     def alone(self, search: Search, settled: Array, best: Estimate) -> Estimate:
         """The best estimate within the budget, for one data set."""
-        runner, dimension = self.runner, self.runner.target.dimension
-        fit, starts, typical = None, None, search.modes.x[:, 0]
-        tempers, small = any(runner.target.integers), dimension <= policy.MAX_TEMPERED_DIMENSION
-        for number, level in enumerate(each.suited_to(dimension) for each in policy.LEVELS):
+        target, fit, starts, typical = self.runner.target, None, None, search.modes.x[0, 0]
+        for number, level in enumerate(each.suited_to(target.dimension) for each in policy.LEVELS):
             if self.left < policy.MIN_EVALUATIONS_TO_ADAPT:
                 break
             if number or not settled:
                 known, (search, settled) = search.modes, self._search_again(search, starts)
-                if log_sum_exp(search.modes.log_mass) > log_sum_exp(known.log_mass) + 0.01:
+                if search.modes.smooth_log_mass > known.smooth_log_mass + 0.01:
                     fit = None
-            modes = search.modes
+            modes = select(search.modes, 0)
             if fit is not None:
-                fit = self._fit(fit.proposal, fit.particles, level._replace(checks=1))
-            elif modes.found.any():
-                count = min(modes.found.sum(), level.components * 3 // 4)
-                proposal = self._at_modes(select(modes, np.s_[:, :count]))
-                particles, needs_tempering = self._first_draws(proposal, modes, level)
-                fit, tempers = self._fit(proposal, particles, level), tempers or needs_tempering[0]
-            doubtful = fit is None or not (settled and fitting.covers(fit.particles, fit.log_evidence, level))
+                fit = self._fit(
+                    fit_and_check, fit.proposal, fit.particles, level=level._replace(checks=1)
+                )
+            elif count := min(modes.found.sum(), level.components * 3 // 4):
+                fit = self._fit(
+                    fit_at_modes,
+                    select(modes, np.s_[:count]),
+                    level=level,
+                    order=_scales_first(target),
+                )
             tempered = None
-            if tempers or fit is None or (small and (doubtful or level.tempers)):
+            if (
+                fit is None
+                or _needs_tempering(target, modes, fit)
+                or _is_doubtful(fit, settled, level)
+            ):
                 tempered = self._checked_by_tempering(fit, modes, level)
             if (fit := tempered or fit) is None or self.left < 2048:
                 break
-            proposal, held_out = fit[:2]
-            best = self._sample(proposal, held_out, level, np.zeros(1, int))
-            lucky = modes.lucky_share(best.log_evidence) > self.final_run.tolerance
+            proposal, held_out = _padded(fit.proposal), fit.particles
+            best = self._sample(
+                *repeated((proposal, held_out.log_weights), 1), level, np.zeros(1, int)
+            )
+            lucky = modes.lucky_share(best.log_evidence[0]) > self.final_run.tolerance
             if best.diagnosis == Diagnosis.NONE and (lucky or not (settled or tempered)):
                 best = best._replace(diagnosis=np.array([Diagnosis.SEARCHES_DISAGREE]))
             # The highest mode may lie in a funnel's neck, which is no place to measure rounding.
-            points, _ = select(proposal, 0).transport.forward(held_out.y[0])
-            typical = points[None, :, np.argsort(held_out.log_density[0])[points.shape[1] // 2]]
+            x, _ = proposal.transport.forward(held_out.y)
+            typical = x[:, np.argsort(held_out.log_density)[x.shape[1] // 2]]
             if best.diagnosis[0] not in CURABLE:
-                return self._finished(best, search, typical)
+                return self._finished(best, search, typical[None])
             # The places that the proposal serves worst may lead to modes that the search missed.
-            worst = np.argsort(-held_out.log_weights[0])[:16]
-            starts = runner.problem().uncentred(points[:, worst])[None]
+            starts = self.runner.problem().uncentred(x[:, np.argsort(-held_out.log_weights)[:16]])[
+                None
+            ]
         if starts is not None and best.diagnosis != Diagnosis.OVER_TOLERANCE:
             best = self._fall_back(best, search.modes)
-        return self._finished(best, search, typical)
+        return self._finished(best, search, typical[None])
 
     def _checked_by_tempering(self, fit: Fit | None, modes: Modes, level: Level) -> Fit | None:
         """The fit with draws from SMC among its held-out ones; None if SMC fails.
 
         If the mixture does not cover a first run's draws, it is fitted to them before a second.
         """
-        if (x := self._tempered(modes, level)) is None:
+        problem = self.runner.problem()
+        if (x := self._tempered(modes, level, policy.FITTED_GENERATIONS)) is None:
             return None
-        if fit is not None:
-            particles = self.runner.run(adaptation.transported, fit.proposal, x)
-            if fitting.covers(particles, fit.log_evidence, level):
-                return fit._replace(particles=_joined(fit.particles, particles))
-        proposal = fitting.broadened(fit and fit.proposal, x, level)
-        particles = self.runner.run(adaptation.transported, proposal, x)
-        fit = self._fit(proposal, _joined(fit and fit.particles, particles), level._replace(checks=2))
+        if fit is None:
+            proposal = Proposal(Transport.identity(len(x)), Mixture.around(x))
+            particles = Particles.of(problem, proposal, x)
+        else:
+            particles = Particles.of(problem, fit.proposal, x[:, -level.chains :])
+            if particles.are_covered(fit.log_evidence, level):
+                return fit._replace(particles=fit.particles.joined(particles))
+            (transport, mixture), particles = fit.proposal, Particles.of(problem, fit.proposal, x)
+            assert mixture is not None
+            proposal = Proposal(
+                transport, mixture.evened(0.5).joined(Mixture.around(particles.y), 0.2)
+            )
+            particles = particles.joined(fit.particles)
+        fit = self._fit(fit_and_check, proposal, particles, level=level._replace(checks=2))
         if (x := self._tempered(modes, level)) is None:
             return fit
-        return fit._replace(particles=_joined(fit.particles, self.runner.run(adaptation.transported, fit.proposal, x)))
+        return fit._replace(particles=fit.particles.joined(Particles.of(problem, fit.proposal, x)))
 
     def _search_again(self, search: Search, starts: Array | None) -> tuple[Search, Array]:
-        wider, settled = search_widely(self.runner, search, search.evaluations + self.left / 4, starts)
+        wider, settled = search_widely(
+            self.runner, search, search.evaluations + self.left / 4, starts
+        )
         self._charge(search=wider.evaluations - search.evaluations)
         return wider, settled
 
-    def _at_modes(self, modes: Modes) -> Proposal:
-        proposal, cost = fitting.at_modes(self._fresh(), modes)
-        self._charge(adaptation=cost)
-        return proposal
-
-    def _first_draws(self, proposal: Proposal, modes: Modes, level: Level) -> tuple[Particles, Array]:
-        """Posterior draws, and whether only tempering could be trusted to find all the mass."""
-        particles, prior_ess, cost = fitting.posterior_draws(self._fresh(), proposal, level)
-        self._charge(mcmc=cost)
-        flat = abs(modes.scale[:, 0]).max((1, 2)) > policy.FLAT_SCALE
-        blind = ~modes.regular[:, 0] & (flat | self.runner.target.cost.is_rugged)
-        return particles, blind & (prior_ess < policy.MIN_PRIOR_ESS)
-
-    def _tempered(self, modes: Modes, level: Level) -> Array | None:
+    def _tempered(self, modes: Modes, level: Level, generations: int = 1) -> Array | None:
         """Draws from an independent run of SMC, unless it fails or clearly misses the main mode."""
         run = Tempering(self._fresh(), 2, level.chains // 2, level.patience)
         finished = run.temper(self.left / 3)
+        least = modes.smooth_log_mass - 10 - modes.x.shape[-1]
+        x = run.generations(generations) if finished and run.log_evidence.max() > least else None
         self._charge(smc=run.evaluations)
-        least = modes.log_mass[modes.regular].max(initial=-np.inf) - 10 - modes.x.shape[-1]
-        return run.chains.x[None] if finished and run.log_evidence.max() > least else None
+        return x
 
-    def _fit(self, proposal: Proposal, particles: Particles, level: Level) -> Fit:
-        budgets = (self.final_run.budget - self.total) // 2
-        fit = fitting.fit_and_check(self._fresh(), proposal, particles, level, budgets)
+    def _fit(self, phase: Callable[..., Fit], *arguments: Any, **settings: Any) -> Fit:
+        fit = self._fresh().run_alone(phase, *arguments, self.left // 2, **settings)
         self._charge(adaptation=fit.adaptation, mcmc=fit.mcmc)
         return fit
 
-    def _sample(self, proposal: Proposal, held_out: Particles, level: Level, doubt: Array) -> Estimate:
+    def _sample(self, proposal: Proposal, held_out: Array, level: Level, doubt: Array) -> Estimate:
         longest = max(level.max_final_draws, 6 / self.final_run.tolerance**2)
         run, total = replace(self.final_run, max_draws=longest), self.total
-        draws = min(level.final_draws, self.left // 1024 * 1024)
-        estimate = run(self._fresh(), proposal, total, doubt, held_out.log_weights, draws)
+        draws = np.minimum(level.final_draws, (run.budget - total) // 1024 * 1024)
+        estimate = run(self._fresh(), proposal, total, doubt, held_out, draws)
         self._charge(importance=estimate.n_evaluations - total)
         return estimate
 
@@ -177,7 +193,9 @@ class Attempts:
     def _fall_back(self, estimate: Estimate, modes: Modes) -> Estimate:
         """Where no proposal fits, SMC's own estimate may still be valid, if imprecise."""
         run = self.final_run
-        tempered = temper_to_tolerance(self._fresh(), select(modes, 0), run.tolerance, self.left, run.posterior_draws)
+        tempered = temper_to_tolerance(
+            self._fresh(), select(modes, 0), run.tolerance, self.left, run.posterior_draws
+        )
         self._charge(smc=tempered.n_evaluations)
         # Importance sampling that misses mass comes out low, so it still bounds the truth.
         margin = 2 * np.hypot(tempered.standard_error, estimate.standard_error)
@@ -188,5 +206,49 @@ class Attempts:
         return estimate._replace(diagnosis=np.where(unfitted, Diagnosis.NO_FIT, estimate.diagnosis))
 
 
-def _joined(first: Particles | None, second: Particles) -> Particles:
-    return second if first is None else jax.tree.map(lambda *both: np.concatenate(both, -1), first, second)
+def _batched_fit(problem: Problem, seed: Array, *arguments: Any, **settings: Any) -> Fit:
+    """A phase. Of the particles, only the weights leave the device."""
+    fit = fit_at_modes(problem, seed, *arguments, **settings)
+    return fit._replace(particles=Particles(np.zeros(0), np.zeros(0), fit.particles.log_weights))
+
+
+def _needs_tempering(target: Target, modes: Modes, fit: Fit) -> Array:
+    """Whether neither Newton's method nor prior draws can be trusted to have found all the mass."""
+    flat = abs(modes.scale[..., 0, :, :]).max((-2, -1)) > policy.FLAT_SCALE
+    blind = ~modes.regular[..., 0] & (flat | target.cost.is_rugged)
+    return any(target.integers) | blind & (fit.prior_ess < policy.MIN_PRIOR_ESS)
+
+
+def _is_doubtful(fit: Fit, settled: Array, level: Level) -> bool:
+    """Whether SMC should check the fit. Beyond a few dimensions, a mixture that chains escaped
+    even once may have branches that they never reach."""
+    dimension = len(fit.particles.y)
+    escaped = fit.checks > 1 and dimension >= policy.MIN_COUPLED_DIMENSION
+    sound = settled and not escaped and fit.particles.are_covered(fit.log_evidence, level)
+    return dimension <= policy.MAX_TEMPERED_DIMENSION and (level.tempers or not sound)
+
+
+def _padded(proposal: Proposal) -> Proposal:
+    """With a power of two for the number of places, so that few programs can serve them all."""
+    assert proposal.mixture is not None
+    places = 2 ** int(proposal.mixture.used - 1).bit_length()
+    return proposal._replace(mixture=proposal.mixture.with_places(places))
+
+
+def _scales_first(target: Target) -> tuple[int, ...] | None:
+    """The order of the coordinates in a coupled map, if the model suits one: first those of single
+    parameters, and of them first the bounded ones."""
+    if (
+        target.dimension < policy.MIN_COUPLED_DIMENSION
+        or any(target.integers)
+        or not target.gradients.cost
+    ):
+        return None
+
+    def precedence(name: str) -> tuple:
+        box, at = target.supports[name], target.coordinates[name]
+        unbounded = box is not None and bool(np.isinf(box[0]).all())
+        return at.stop - at.start > 4, unbounded, at.stop - at.start
+
+    every, names = range(target.dimension), sorted(target.free, key=precedence)
+    return tuple(index for name in names for index in every[target.coordinates[name]])

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
 from jaxbf.model.parameters import given_parameters
 from jaxbf.model.target import Target
-from jaxbf.numerics.arrays import Array, log_sum_exp
+from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.trees import select
 from jaxbf.results.path import PHASES, Path
 from jaxbf.results.status import Diagnosis
@@ -84,12 +84,17 @@ class Auto(Method):
         runner, search, settled = find_modes(Runner.of(job), starts, self.max_evaluations / 4)
         estimate = self._laplace_sampling(runner, search, settled, final_run)
 
+        def affordable(estimate: Estimate) -> Array:
+            return self.max_evaluations - estimate.n_evaluations > policy.MIN_EVALUATIONS_TO_ADAPT
+
         def attempts(runner: Runner, earlier: Estimate) -> Attempts:
             return Attempts(runner, final_run, earlier.diagnostics["evaluations"])
 
-        def together(runner: Runner, search: Search, earlier: Estimate) -> Estimate:
-            few = replace(runner.job, chunk=min(runner.job.chunk, policy.BATCHED_CHUNK))
-            return attempts(replace(runner, job=few), earlier).together(search)
+        def together(runner: Runner, search: Search, earlier: Estimate, tries: int) -> Estimate:
+            estimate = attempts(runner, earlier).together(search)
+            again = np.isin(estimate.diagnosis, CURABLE) & (tries > 1) & affordable(estimate)
+            retry = partial(together, tries=tries - 1)
+            return runner.reseeded("again").run_where(again, estimate, retry, search, estimate)
 
         def alone(runner: Runner, search: Search, settled: Array, earlier: Estimate) -> Estimate:
             # Unless an attempt does better, this is why there is no more than the last answer.
@@ -101,13 +106,13 @@ class Auto(Method):
 
         troubled = np.isin(estimate.diagnosis, _TROUBLE)
         if job.many and not any(job.target.integers):
-            log_mass = search.modes.log_mass
-            left_out = log_sum_exp(log_mass[:, policy.BATCHED_LEVEL.components :]) - log_mass[:, 0]
-            affordable = (
-                self.max_evaluations - estimate.n_evaluations > policy.MIN_EVALUATIONS_TO_ADAPT
-            )
-            tried = troubled & settled & affordable & (left_out < np.log(policy.NEGLIGIBLE_SHARE))
-            estimate = runner.run_where(tried, estimate, together, search, estimate)
+            left_out = select(
+                search.modes, np.s_[:, policy.BATCHED_LEVEL.components :]
+            ).smooth_log_mass
+            few = left_out - search.modes.log_mass[:, 0] < np.log(policy.NEGLIGIBLE_SHARE)
+            tried = troubled & settled & few & affordable(estimate)
+            first = partial(together, tries=policy.BATCHED_TRIES)
+            estimate = runner.run_where(tried, estimate, first, search, estimate)
             troubled &= ~tried | np.isin(estimate.diagnosis, CURABLE)
         each_alone = partial(_each_alone, alone)
         return runner.run_where(troubled, estimate, each_alone, search, settled, estimate)
@@ -122,7 +127,14 @@ class Auto(Method):
         target = runner.target
         draws = policy.pilot_draws(target.dimension, self.tolerance, runner.job.many)
         spent = search.evaluations + probe_count(target.dimension)
-        estimate = final_run(runner, proposal_at_mode(runner, search), spent, doubt, None, draws)
+        estimate = final_run(
+            runner,
+            proposal_at_mode(runner, search),
+            spent,
+            doubt,
+            None,
+            np.full(runner.size, draws),
+        )
         evaluations = dict.fromkeys(PHASES, 0 * spent) | {
             "search": search.evaluations,
             "laplace": estimate.n_evaluations - search.evaluations,

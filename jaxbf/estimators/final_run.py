@@ -1,7 +1,6 @@
 """Importance sampling from a frozen proposal, until the error meets a tolerance."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -38,8 +37,8 @@ class FinalRun:
         spent: Array,
         doubt: Array,
         held_out: Array | None,
-        draws: int,
-        sized: bool = False,
+        draws: Array,
+        sized: Array | bool = False,
     ) -> Estimate:
         """
         Args:
@@ -49,20 +48,23 @@ class FinalRun:
                 them, only weights that are all near their mean are trusted.
             sized: Whether an earlier run chose this number of draws.
         """
-        runner = runner.reseeded("final run", draws)
-        average = Average.over_proposal(runner, proposal, draws)
+        runner = runner.reseeded("final run")
+        average = Average.over_proposal(runner, proposal, int(draws.mean()))
         summary = average.summary(draws)
-        estimate, missed = _checked(weigh(average, summary, draws, doubt), summary, draws, held_out)
+        estimate = _checked(weigh(average, summary, draws, doubt), summary, draws, held_out)
         spent, error = spent + draws, estimate.standard_error
         scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws
         scarcity = scarcity / summary.effective_sample_size
         growth = np.fmax((error / (policy.ERROR_MARGIN * self.tolerance)) ** 2, scarcity)
         sound = estimate.diagnosis == Diagnosis.NONE
-        short = (error > self.tolerance * (1 if sized else policy.ERROR_MARGIN)) | (scarcity > 1)
+        short = (error > self.tolerance * np.where(sized, 1, policy.ERROR_MARGIN)) | (scarcity > 1)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, policy.MAX_GROWTH)))
         longer = np.minimum(longer, np.minimum(self.budget - spent, self.max_draws) // 512 * 512)
-        # More draws would hardly reduce the mass that is missed.
-        again = sound & short & (longer > 1.2 * draws) & (missed < max(self.tolerance, 0.01))
+        again = sound & short & (longer > 1.2 * draws)
+        if held_out is not None:
+            # Mass that even the longest next run would miss calls for a better fit.
+            reach = summary.log_mean + np.log(policy.MAX_GROWTH * draws * policy.MAX_UNSEEN_SHARE)
+            again &= _missed(held_out, reach) < policy.MAX_UNSEEN_SHARE
         needed = np.maximum(draws * ((error / self.tolerance) ** 2 - 1), 0)
         over = sound & (error > self.tolerance)
         estimate = estimate._replace(
@@ -73,29 +75,33 @@ class FinalRun:
                 average, draws, np.where(again, np.nan, summary.log_mean), self.posterior_draws
             ),
         )
-        enough = growth < policy.MAX_GROWTH
-        for count, sized in sorted({*zip(longer[again], enough[again], strict=True)}):
-            group = again & (longer == count) & (enough == sized)
-            rerun = partial(self, draws=int(count), sized=bool(sized))
-            estimate = runner.run_where(group, estimate, rerun, proposal, spent, doubt, held_out)
-        return estimate
+        each = proposal, spent, doubt, held_out, longer.astype(int), growth < policy.MAX_GROWTH
+        return runner.run_where(again, estimate, self, *each)
 
 
-def _checked(estimate: Estimate, summary: Summary, draws: int, held_out: Array | None) -> tuple[Estimate, Array]:
-    """The estimate with the missed mass in its error or its diagnosis, and that mass."""
+def _missed(held_out: Array, reach: Array) -> Array:
+    """Chains start from the proposal, so they understate what it misses."""
+    return 2 * missed_share(-np.log(held_out.shape[1]), held_out, reach[:, None])
+
+
+def _checked(
+    estimate: Estimate, summary: Summary, draws: Array, held_out: Array | None
+) -> Estimate:
+    """With the mass that the proposal misses in its error, or in its diagnosis."""
     diagnosis, largest = estimate.diagnosis, summary.largest_share * draws
     if held_out is None:
         suspect = (diagnosis == Diagnosis.NONE) & (largest > policy.max_benign_weight(draws))
-        return estimate._replace(diagnosis=np.where(suspect, Diagnosis.HEAVY_TAILS, diagnosis)), 0 * largest
-    reach = (np.log(largest) + summary.log_mean)[:, None]
-    # Chains start from the proposal, so they understate what it misses.
-    missed = 2 * missed_share(-np.log(held_out.shape[1]), held_out, reach)
+        return estimate._replace(diagnosis=np.where(suspect, Diagnosis.HEAVY_TAILS, diagnosis))
+    missed = _missed(held_out, np.log(largest) + summary.log_mean)
     # With the tails checked directly, their fitted shape matters only if a draw does.
     unseen = np.minimum(summary.unseen_share, 1.5 * summary.largest_share)
     error = np.sqrt(estimate.standard_error**2 - summary.unseen_share**2 + unseen**2 + missed**2)
     excused = (diagnosis == Diagnosis.HEAVY_TAILS) & (error < policy.MAX_MISSED_SHARE)
     diagnosis = first_diagnosis(
         ((diagnosis != Diagnosis.NONE) & ~excused, diagnosis),
-        (missed > policy.MAX_MISSED_SHARE, Diagnosis.SEARCHES_DISAGREE),
+        (
+            _missed(held_out, summary.log_mean + np.log(draws / 100)) > policy.MAX_MISSED_SHARE,
+            Diagnosis.SEARCHES_DISAGREE,
+        ),
     )
-    return estimate._replace(standard_error=error, diagnosis=diagnosis), missed
+    return estimate._replace(standard_error=error, diagnosis=diagnosis)

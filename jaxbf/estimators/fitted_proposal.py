@@ -17,7 +17,7 @@ from jaxbf.inference.transport_fits import fit_to_values
 from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.numerics.special import normal_quantile
-from jaxbf.numerics.trees import concatenate, select
+from jaxbf.numerics.trees import select
 from jaxbf.runtime.programs import Program
 from jaxbf.runtime.runner import Runner
 
@@ -178,11 +178,10 @@ def _reaching_the_tails(
             return rival._replace(close=usual.var() < CLOSE_VARIANCE)
     known = rival.proposal.mixture or Mixture.standard(dimension)
     kept = np.flatnonzero(blind)[np.argsort(-masses[blind])][: MAX_COMPONENTS - len(known.weights)]
-    share, roots = min(0.05 + masses[blind].sum(), 0.3), np.sqrt(masses[kept])
     tails = Mixture(
-        share * roots / roots.sum(), probes.T[kept], np.tile(np.eye(dimension), (len(kept), 1, 1))
+        np.sqrt(masses[kept]), probes.T[kept], np.tile(np.eye(dimension), (len(kept), 1, 1))
     )
-    both = concatenate([known._replace(weights=known.weights * (1 - share)), tails])
+    both = known.joined(tails, min(0.05 + masses[blind].sum(), 0.3))
     return rival._replace(proposal=Proposal(transport, both))
 
 

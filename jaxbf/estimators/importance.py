@@ -66,7 +66,7 @@ def proposal_at_mode(runner: Runner, search: Search) -> Proposal:
     return runner.run(laplace_proposal, select(search.modes, np.s_[:, 0]), together=together)
 
 
-def weigh(average: Average, summary: Summary, draws: int, doubt: Array) -> Estimate:
+def weigh(average: Average, summary: Summary, draws: Array | int, doubt: Array) -> Estimate:
     """Judge the weights. A doubt about the proposal ranks below a fault in the model."""
     verdict = judge(average, summary)
     # Weights that are all near their mean have no tail, whatever shape is fitted to it.
@@ -77,7 +77,7 @@ def weigh(average: Average, summary: Summary, draws: int, doubt: Array) -> Estim
         (doubt != Diagnosis.NONE, doubt),
         (stands_out & (summary.pareto_k > pareto_limit(draws)), Diagnosis.HEAVY_TAILS),
         (
-            summary.effective_sample_size < min(policy.MIN_EFFECTIVE_DRAWS, draws / 4),
+            summary.effective_sample_size < np.minimum(policy.MIN_EFFECTIVE_DRAWS, draws / 4),
             Diagnosis.FEW_DRAWS,
         ),
     )

@@ -94,7 +94,9 @@ def temper_islands(
     )
 
 
-def temper_to_tolerance(runner: Runner, modes: Modes, tolerance: float, budget: int, draws: int) -> Estimate:
+def temper_to_tolerance(
+    runner: Runner, modes: Modes, tolerance: float, budget: int, draws: int
+) -> Estimate:
     """Runs that each size the next, for as long as the budget allows."""
     particles, spent = SMC.particles, 0
     while True:

@@ -70,6 +70,14 @@ class Tempering:
             log_weights = np.zeros((self.islands, self.size))
         return self.beta == 1
 
+    def generations(self, count: int) -> Array:
+        """The particles side by side with where they go after further moves."""
+        found = [self.chains.x]
+        for _ in range(count - 1):
+            self._move()
+            found.append(self.chains.x)
+        return np.hstack(found)
+
     def _draw_from_prior(self, budget: float) -> Array:
         """Many more draws than particles, and more again while few of them are possible."""
         wanted, parts, possible, drawn = self.islands * self.size, [], 0, 0

@@ -9,7 +9,7 @@ from jaxbf.numerics.arrays import Array, barrier, namespace, needed, shares
 from jaxbf.numerics.linear import column_sums, eigh, lower_root, matmul, triangular_inverse
 from jaxbf.numerics.loops import fori_loop, map_leading
 from jaxbf.numerics.radial import DEFENSIVE_SHARE
-from jaxbf.numerics.trees import choose, select
+from jaxbf.numerics.trees import choose, concatenate, select
 
 _FAR = 1e30
 _PRIOR_COUNT = 3.0
@@ -50,6 +50,13 @@ class Mixture(NamedTuple):
         index = np.arange(count)
         resized = select(self, index % len(self.weights))
         return resized._replace(weights=resized.weights * (index < len(self.weights)))
+
+    def joined(self, other: "Mixture", share: float) -> "Mixture":
+        """Both sets of components, the other's holding that share of the weight."""
+        own, weights = self.with_places(self.used), share * other.weights / other.weights.sum()
+        return concatenate(
+            [own._replace(weights=own.weights * (1 - share)), other._replace(weights=weights)]
+        )
 
     def evened(self, share: float) -> "Mixture":
         """With that share of the weight spread evenly, so that every component gets draws."""

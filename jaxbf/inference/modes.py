@@ -47,6 +47,11 @@ class Modes(NamedTuple):
         log_mass = self.value + log_det + self.x.shape[-1] / 2 * math.log(2 * math.pi)
         return xp.where(log_mass < np.inf, log_mass, -np.inf)
 
+    @property
+    def smooth_log_mass(self) -> Array:
+        """Of all the regular modes together."""
+        return log_sum_exp(namespace(self).where(self.regular, self.log_mass, -np.inf))
+
     def lucky_share(self, log_evidence: Array | None = None) -> Array:
         """Good and Turing's estimate of the mass in unfound modes: that of those reached once."""
         xp, log_mass = namespace(self), self.log_mass

@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 CONCAVE: Final = Effort(32, 1, 1, 0, steps=30, modes=2, max_differenced=4)
 """In a large batch, for a data set whose log posterior is proved concave."""
 SHORT: Final = Effort(
-    256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=96, max_differenced=4
+    256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=192, max_differenced=4
 )
 """In a large batch, for a model with no term that could make a narrow basin."""
 
@@ -65,7 +65,10 @@ def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     starts = (256, 8192) if dimension <= 24 else (32, 256) if dimension <= 100 else (16, 32)
     return Effort(
         # Screening is worth about a tenth of what the optimisations cost.
-        max(dense.points * (1 if dimension <= 2 else 2), 2 ** (128 * min(dimension, 12) ** 2).bit_length()),
+        max(
+            dense.points * (1 if dimension <= 2 else 2),
+            2 ** (128 * min(dimension, 12) ** 2).bit_length(),
+        ),
         *(share, 2 * share, share),
         steps=50,
         neighbours=4,
@@ -115,15 +118,20 @@ class Level(NamedTuple):
 
     def max_log_weight(self, dimension: int) -> float:
         """Over the mean, in a mixture that fits. In many dimensions, small misfits add up."""
-        return min(math.log(max_benign_weight(self.final_draws)) + dimension / 8, math.log(self.final_draws / 30))
+        return min(
+            math.log(max_benign_weight(self.final_draws)) + dimension / 8,
+            math.log(self.final_draws / 30),
+        )
 
     def suited_to(self, dimension: int) -> "Level":
         """A covariance in many dimensions takes more draws to learn, and more memory to hold."""
         draws = self.draws * 2 ** min(2, (4 * dimension**2 // self.draws).bit_length())
-        return self._replace(draws=draws, components=min(self.components, max(4, 2**19 // dimension**2)))
+        return self._replace(
+            draws=draws, components=min(self.components, max(4, 2**19 // dimension**2))
+        )
 
 
-BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**16, good_cost=2.0)
+BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**18, good_cost=2.0)
 LEVELS: Final = (
     Level(256, 12, 5, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
     Level(256, 24, 3, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
@@ -134,6 +142,8 @@ MIN_COUPLED_DIMENSION: Final = 5
 MIN_HMC_DIMENSION: Final = 6
 MAX_TEMPERED_DIMENSION: Final = 40
 """Beyond it, tempering is slow, and finds no smooth mode that the search has missed."""
+FITTED_GENERATIONS: Final = 4
+"""Of SMC's particles. A branch with 1% of the mass needs more points than one holds."""
 FLAT_SCALE: Final = 100.0
 """A mode this wide is flat in some direction, as where a change point moves between two rows."""
 MIN_PRIOR_ESS: Final = 10
@@ -141,7 +151,7 @@ MIN_PRIOR_ESS: Final = 10
 MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 
 
-BATCHED_CHUNK: Final = 256
+BATCHED_TRIES: Final = 4
 
 
 def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:

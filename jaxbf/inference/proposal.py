@@ -95,7 +95,7 @@ def laplace_proposal(problem: Problem, _seed: Array, mode: Modes) -> Proposal:
 def modal_proposal(
     problem: Problem, seed: Array, modes: Modes, order: tuple[int, ...] | None
 ) -> tuple[Proposal, Array]:
-    """A phase: the proposal that adaptation starts from, and the evaluations that it took.
+    """The proposal that adaptation starts from, and the evaluations that it took.
 
     Each mode gets a component. Given an order of the coordinates, a lone mode gets a coupled
     transport map instead.

@@ -80,7 +80,8 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
     starts, tests = _choose_starts(problem, known, x, density, log_likelihood, effort)
     pending = xp.hstack([np.full((len(x), effort.starts - effort.weak), np.nan), search.pending])
     weak = (np.arange(effort.starts) >= effort.starts - effort.weak) & xp.isnan(pending[0])
-    ends, cost = _optimise(problem, known, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
+    ends, cost = _optimise(
+        problem, known, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
     )
 
     loose = (weak | ~ends.regular) & (ends.value > -np.inf)
@@ -97,7 +98,7 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
         )
     merged = merge(known, ends)
     modes, starts = heaviest(merged, effort.modes), search.starts + effort.starts
-    gain = _regular_log_mass(modes) - _regular_log_mass(known)
+    gain = modes.smooth_log_mass - known.smooth_log_mass
     gained = (gain > policy.MAX_LUCKY_SHARE) & modes.regular[0] & (search.starts > 0)
     return Search(
         modes,
@@ -129,10 +130,6 @@ def _count_regular(modes: Modes) -> Array:
     return (modes.found & modes.regular).sum()
 
 
-def _regular_log_mass(modes: Modes) -> Array:
-    return log_sum_exp(namespace(modes).where(modes.regular, modes.log_mass, -np.inf))
-
-
 def _optimise(
     problem: Problem, known: Modes, starts: Array, spread: Array, weak: Array, effort: Effort
 ) -> tuple[Optima, Array]:
@@ -142,7 +139,15 @@ def _optimise(
     power = xp.where(weak, policy.WEAK_PRIOR_POWER, 1.0)
     steps = xp.where(weak, effort.steps // 3, effort.steps)
     ends, cost = maximise(
-        problem, stencil, starts, spread, power, steps, effort.tolerance, effort.quorum, known.value.max()
+        problem,
+        stencil,
+        starts,
+        spread,
+        power,
+        steps,
+        effort.tolerance,
+        effort.quorum,
+        known.value.max(),
     )
     if by_gradient:
         # The model as written can lead into rounding noise, which its compiled form marks.

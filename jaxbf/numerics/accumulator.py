@@ -1,6 +1,5 @@
 """Running sums of weights, kept in log space, and the estimate and diagnostics they give."""
 
-import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -170,6 +169,6 @@ def summarise(sums: Accumulator, count: Array, independent: bool = False) -> Sum
         )
 
 
-def pareto_limit(count: int) -> float:
+def pareto_limit(count: Array) -> Array:
     """The largest Pareto k at which this many draws can be trusted (Vehtari et al. 2024)."""
-    return min(1 - 1 / math.log10(max(count, 11)), 0.7)
+    return np.minimum(1 - 1 / np.log10(np.maximum(count, 11)), 0.7)

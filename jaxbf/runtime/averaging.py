@@ -14,6 +14,7 @@ from jaxbf.inference.proposal import Integrand, Proposal, importance_integrand
 from jaxbf.numerics.accumulator import TAIL_GROUPS, Accumulator, Summary, accumulate, summarise
 from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.points import REPLICATES
+from jaxbf.numerics.trees import concatenate, select
 from jaxbf.runtime.devices import on_cpu, tracing, worker_count
 from jaxbf.runtime.runner import HOST_NUMBER, Runner
 from jaxbf.runtime.workers import map_tasks
@@ -78,11 +79,26 @@ class Average:
         parts = map_tasks(lambda task: self.run(_accumulate, common=task), tasks)
         return reduce(Accumulator.merge, parts)
 
-    def summary(self, count: int, independent: bool = False) -> Summary:
-        """The mean weight of the first points, with its error and diagnostics."""
-        if self.runner.job.chunk > 1 and len(self._task_edges(0, count)) == 2:
-            return self.run(_summary, common=(count,), independent=independent)
-        return summarise(self.accumulate(0, count), count, independent)
+    def summary(self, count: Array | int, independent: bool = False) -> Summary:
+        """The mean weight of the first points, with its error and diagnostics.
+
+        Each data set may have its own count.
+        """
+        counts, longest = np.broadcast_to(count, self.runner.size), int(np.max(count))
+        # On an accelerator, short runs would wait for the longest.
+        if on_cpu() or counts.min() == longest:
+            if self.runner.job.chunk > 1 and len(self._task_edges(0, int(counts.mean()))) == 2:
+                return self.run(_summary, counts, independent=independent)
+            if counts.min() == longest:
+                return summarise(self.accumulate(0, longest), longest, independent)
+
+        def part(at: Array) -> Summary:
+            return self.on(self.runner.subset(at), select(self.arguments, at)).summary(
+                counts[at], independent
+            )
+
+        groups = [np.flatnonzero(counts == each) for each in np.unique(counts)]
+        return select(concatenate(list(map(part, groups))), np.argsort(np.concatenate(groups)))
 
     def coordinates(self, indices: Array) -> Array:
         """Of the points with these indices, shaped (data sets, dimension, points) and uncentred."""

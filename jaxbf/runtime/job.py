@@ -84,7 +84,11 @@ class Job:
     @property
     def rows_per_call(self) -> int:
         """A CPU skips the padding of a chunk, so few data sets can still go to every core."""
-        return min(self.chunk, max(-(-self.size // worker_count()), 1)) if on_cpu() else self.chunk
+        return (
+            min(self.chunk, max(-(-self.size // worker_count()), self.chunk // 128, 1))
+            if on_cpu()
+            else self.chunk
+        )
 
     @property
     def data(self) -> Arrays:

@@ -17,7 +17,7 @@ BLOCK = 4096
 POINTS_PER_CALL = 2**14
 
 
-def resample(average: Average, count: int, log_mean: Array, draws: int) -> Array | None:
+def resample(average: Average, count: Array | int, log_mean: Array, draws: int) -> Array | None:
     """Systematic resampling of the first `count` points, whose mean weight is already known.
 
     Knowing the mean lets the points stream past once, so memory does not grow with their number.
@@ -26,8 +26,11 @@ def resample(average: Average, count: int, log_mean: Array, draws: int) -> Array
         return None
     if tracing():
         raise TypeError("Posterior draws cannot be made inside jax.jit or jax.vmap; use batch=.")
+    counts = np.broadcast_to(count, len(log_mean)).tolist()
     found = [
-        _resample_one(average.on(runner, select(average.arguments, [i])), count, log_mean[i], draws)
+        _resample_one(
+            average.on(runner, select(average.arguments, [i])), counts[i], log_mean[i], draws
+        )
         for i, runner in enumerate(average.runner.singly())
     ]
     return np.stack(found)

@@ -66,6 +66,9 @@ class Runner:
     def reseeded(self, *labels: int | str) -> Self:
         return replace(self, job=self.job.reseeded(*labels))
 
+    def subset(self, indices: Array) -> Self:
+        return replace(self, job=self.job.subset(indices), centring=select(self.centring, indices))
+
     def singly(self) -> list[Self]:
         return [
             replace(
@@ -128,6 +131,10 @@ class Runner:
         if self.repays_compiling(account, HOST_PHASE):
             return self.run_fused(phase, *each, together=together, **settings)
         return self.run_on_host(account, phase, *each, **settings)
+
+    def run_alone(self, phase: Phase, *arguments: Any, **settings: Any) -> Any:
+        """For one data set, on the host, where shapes may vary. There are no leading axes."""
+        return phase(self.problem(), self.job.seeds[0], *arguments, **settings)
 
     def run_one(self, phase: Phase, *arguments: Any, **settings: Any) -> Any:
         """The same for a runner of one data set, with no leading axes."""
