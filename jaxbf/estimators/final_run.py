@@ -55,7 +55,8 @@ class FinalRun:
         spent, error = spent + draws, estimate.standard_error
         scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws
         scarcity = scarcity / summary.effective_sample_size
-        growth = np.fmax((error / (policy.ERROR_MARGIN * self.tolerance)) ** 2, scarcity)
+        power = policy.error_power(runner.target.dimension)
+        growth = np.fmax((error / (policy.ERROR_MARGIN * self.tolerance)) ** power, scarcity)
         sound = estimate.diagnosis == Diagnosis.NONE
         short = (error > self.tolerance * np.where(sized, 1, policy.ERROR_MARGIN)) | (scarcity > 1)
         longer = draws * 2 ** np.ceil(np.log2(growth.clip(2, policy.MAX_GROWTH)))

@@ -10,11 +10,13 @@ import numpy as np
 from jaxbf.estimators.mode_search import find_modes
 from jaxbf.inference.mixture import Mixture
 from jaxbf.inference.modes import Modes
-from jaxbf.inference.proposal import Proposal, log_normal
+from jaxbf.inference.proposal import Proposal
 from jaxbf.inference.search import Search
 from jaxbf.inference.transport import Transport
 from jaxbf.inference.transport_fits import fit_to_values
+from jaxbf.numerics import radial
 from jaxbf.numerics.arrays import Array, barrier
+from jaxbf.numerics.linear import column_sums
 from jaxbf.numerics.points import Random, evenly_spread
 from jaxbf.numerics.special import normal_quantile
 from jaxbf.numerics.trees import select
@@ -64,7 +66,7 @@ class FittedProposal(NamedTuple):
             if not self.normal:
                 return self.proposal.log_density(part)
             y, log_jacobian = self.proposal.transport.inverse(part)
-            return log_normal(y) - log_jacobian
+            return _log_normal(y) - log_jacobian
 
         return np.concatenate(
             [at(part) for part in np.split(x, range(BLOCK, x.shape[1], BLOCK), 1)]
@@ -185,6 +187,10 @@ def _reaching_the_tails(
     return rival._replace(proposal=Proposal(transport, both))
 
 
+def _log_normal(y: Array) -> Array:
+    return radial.log_normal(column_sums(y**2), len(y))
+
+
 @partial(Program, static_argnames=["normal", "independent"])
 def _block(proposal: Proposal, seed: Array, block: Array, normal: bool, independent: bool) -> tuple:
     """Skewness is most of what one ellipsoid leaves out, and it cancels in a mirrored pair."""
@@ -195,9 +201,9 @@ def _block(proposal: Proposal, seed: Array, block: Array, normal: bool, independ
     )
     u = barrier(points.block(block, centre.dtype))
     if normal:
-        log_density = log_normal(y := barrier(normal_quantile(u)))
+        log_density = _log_normal(y := barrier(normal_quantile(u)))
     else:
-        y, log_density = proposal.base_draws(u)
+        y, log_density, _ = proposal.base_draws(u)
     if mirrored:
         y, log_density = jnp.hstack([y, -y]), jnp.tile(log_density, 2)
     x, log_jacobian = proposal.transport.forward(barrier(y))

@@ -65,9 +65,9 @@ class Mixture(NamedTuple):
 
     def from_unit_cube(self, u: Array) -> Array:
         """Draws, from points with one coordinate more than they have."""
-        xp, wide = namespace(self, u), u[0] < DEFENSIVE_SHARE
-        z, _ = radial.stretch(barrier(special.normal_quantile(u[1:])), wide)
-        position = xp.where(wide, u[0] / DEFENSIVE_SHARE, (1 - u[0]) / (1 - DEFENSIVE_SHARE))
+        xp, wide = namespace(self, u), u[-1] < DEFENSIVE_SHARE
+        z, _ = radial.stretch(barrier(special.normal_quantile(u[:-1])), wide)
+        position = xp.where(wide, u[-1] / DEFENSIVE_SHARE, (1 - u[-1]) / (1 - DEFENSIVE_SHARE))
         starts = xp.cumsum(self.weights) - self.weights
         if xp is np:
             owners, x = (
@@ -85,15 +85,29 @@ class Mixture(NamedTuple):
         return fori_loop(xp, 0, self.used, place, z)
 
     def log_density(self, x: Array) -> Array:
+        return self.log_density_and_control(x, with_control=False)[0]
+
+    def log_density_and_control(self, x: Array, with_control: bool = True) -> tuple[Array, Array]:
+        """Also the density that normal components would give, over this one."""
         xp = namespace(self, x)
         levels = xp.log(xp.asarray(self.weights)) - self.log_dets
         centres, inverses = xp.asarray(self.centres), triangular_inverse(xp.asarray(self.scales))
 
-        def add(k: Array, total: Array) -> Array:
-            distances = _distances(centres[k], inverses[k], x)
-            return special.log_add(total, levels[k] + radial.log_density(distances, len(x)))
+        def add(k: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            """The sums are in units of the largest term so far."""
+            (peak, total, normal), distances = sums, _distances(centres[k], inverses[k], x)
+            core, wide = barrier(levels[k] + radial.log_shells(distances, len(x)))
+            top = xp.maximum(peak, xp.maximum(core, wide))
+            shrink = xp.exp(peak - top)
+            if with_control:
+                normal = normal * shrink + xp.exp(
+                    levels[k] + radial.log_normal(distances, len(x)) - top
+                )
+            return top, total * shrink + xp.exp(core - top) + xp.exp(wide - top), normal
 
-        return fori_loop(xp, 0, self.used, add, xp.full(x.shape[1], -np.inf, x.dtype))
+        zeros = xp.zeros(x.shape[1], x.dtype)
+        peak, total, normal = fori_loop(xp, 0, self.used, add, (zeros - np.inf, zeros, zeros))
+        return peak + special.log(total), normal / total
 
     def _log_claims(self, x: Array) -> Array:
         """Of each component on each point, up to a constant, as if the components were normal."""

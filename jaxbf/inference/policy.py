@@ -131,7 +131,7 @@ class Level(NamedTuple):
         )
 
 
-BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**18, good_cost=2.0)
+BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**18, good_cost=1.3)
 LEVELS: Final = (
     Level(256, 12, 5, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
     Level(256, 24, 3, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
@@ -159,6 +159,11 @@ def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:
     if many:
         return 2 ** min(max(8 + dimension.bit_length(), 10), 13)
     return 2 ** (12 + (dimension > 20) + (tolerance < 0.003))
+
+
+def error_power(dimension: int) -> float:
+    """Draws grow as this power of the precision. Sobol' points beat 2 in few dimensions."""
+    return 1.4 if dimension <= 3 else 2.0
 
 
 def max_benign_weight(draws: int) -> float:

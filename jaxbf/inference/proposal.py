@@ -1,6 +1,5 @@
 """The proposal of importance and bridge sampling: a mixture, passed through a transport map."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from jaxbf.inference.problem import Problem, unnormalised
 from jaxbf.inference.transport import Transport, axis_probes, with_tails
 from jaxbf.inference.transport_fits import GRADIENT_STEPS, fit_to_gradients, gradient_fit_size
 from jaxbf.numerics import radial, special
-from jaxbf.numerics.arrays import Array, barrier, shares
+from jaxbf.numerics.arrays import Array, barrier, namespace, shares
 from jaxbf.numerics.linear import column_sums
 from jaxbf.numerics.points import Points, evenly_spread
 from jaxbf.numerics.trees import choose, select
@@ -25,13 +24,15 @@ class Proposal(NamedTuple):
     mixture: Mixture | None = None
     """None stands for one standard component."""
 
-    def base_draws(self, u: Array) -> tuple[Array, Array]:
-        """Draws from the mixture and their log density, from points with one more coordinate."""
+    def base_draws(self, u: Array) -> tuple[Array, Array, Array]:
+        """Draws from the mixture, from points with one more coordinate; their log density; and the
+        density that normal components would give, over that."""
         if self.mixture is not None:
-            return (y := self.mixture.from_unit_cube(u)), self.mixture.log_density(y)
-        z = barrier(special.normal_quantile(u[1:]))
-        y, radius_squared = radial.stretch(z, u[0] < radial.DEFENSIVE_SHARE)
-        return y, radial.log_density(radius_squared, len(y))
+            return (y := self.mixture.from_unit_cube(u)), *self.mixture.log_density_and_control(y)
+        z = barrier(special.normal_quantile(u[:-1]))
+        y, squared = radial.stretch(z, u[-1] < radial.DEFENSIVE_SHARE)
+        log_density = barrier(radial.log_density(squared, len(y)))
+        return y, log_density, namespace(y).exp(radial.log_normal(squared, len(y)) - log_density)
 
     def log_density(self, x: Array) -> Array:
         y, log_jacobian = self.transport.inverse(x)
@@ -61,12 +62,11 @@ def importance_integrand(
     whose mean is known, take most of that noise out again (Owen and Zhou 2000).
     """
 
-    def draw(u: Array) -> tuple[Array, Array, Array | None]:
+    def draw(u: Array) -> tuple[Array, Array, Array]:
         own = jax.tree.map(lambda leaf: leaf.astype(u.dtype), proposal)
-        y, log_density = own.base_draws(u)
+        y, log_density, ratio = own.base_draws(u)
         x, log_jacobian = own.transport.forward(y)
-        control = None if own.mixture else problem.xp.exp(log_normal(y) - log_density) - 1
-        return x, barrier(log_density - log_jacobian), control
+        return x, barrier(log_density - log_jacobian), ratio - 1
 
     def with_control(u: Array) -> tuple[Array, Array | None]:
         x, log_density, control = draw(u)
@@ -76,11 +76,6 @@ def importance_integrand(
     return Integrand(
         points, lambda u: with_control(u)[0], lambda u: problem.uncentred(draw(u)[0]), with_control
     )
-
-
-def log_normal(y: Array) -> Array:
-    """The standard normal density of each column."""
-    return -(column_sums(y**2) + len(y) * math.log(2 * math.pi)) / 2
 
 
 def probe_count(dimension: int) -> int:

@@ -38,8 +38,17 @@ def stretch(z: Array, wide: Array) -> tuple[Array, Array]:
 
 def log_density(radius_squared: Array, dimension: int) -> Array:
     """Of the core and the shell together."""
+    return special.log_add(*barrier(log_shells(radius_squared, dimension)))
+
+
+def log_normal(radius_squared: Array, dimension: int) -> Array:
+    """The standard normal density, for comparison."""
+    return -(radius_squared + dimension * math.log(2 * math.pi)) / 2
+
+
+def log_shells(radius_squared: Array, dimension: int) -> Array:
+    """The core's and the shell's parts of the density, on a new leading axis."""
     radius_squared = namespace(radius_squared).maximum(radius_squared, 1e-20)
-    # Both at once, on a leading axis, which halves the kernels to compile.
     nu, scale = np.reshape(np.transpose(_shells(dimension)), (2, 2, *[1] * radius_squared.ndim))
     share = np.reshape([1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE], nu.shape)
     constant = np.log(share * nu / scale) - dimension / 2 * math.log(2 * math.pi)
@@ -48,4 +57,4 @@ def log_density(radius_squared: Array, dimension: int) -> Array:
     shells = constant - s * (0.5 + 1 / nu)
     if dimension != 2:
         shells += (dimension / 2 - 1) * special.log(s / radius_squared)
-    return special.log_add(*barrier(shells))
+    return shells

@@ -234,8 +234,8 @@ def run_one(job: Job, stage: Stage, *arguments: Any, **settings: Any) -> Any:
 def chunk_for(target: Target, size: int) -> int:
     """Enough data sets to hide a call's overhead, and few enough to fit in memory."""
     elements = target.data_size + target.dimension**2 + 64
-    budget, most = (2**20, 256) if on_cpu() else (2**23, 2**16)
-    if on_cpu() and target.dimension and target.cost.work < 1000:
+    budget, most = (2**22, 256) if on_cpu() else (2**23, 2**16)
+    if on_cpu() and target.dimension and target.cost.work < 2000:
         most = 4096
     fitting = min(most, 2 ** (budget // elements).bit_length() // 2)
     # A short batch still goes to several cores.

@@ -18,6 +18,8 @@ from jaxbf.numerics.arrays import Array, is_traced, namespace
 
 FAR = 1e3
 """Measuring from a limit that is further from 0 would round away the digits of small values."""
+LOGIT_REACH = 2.4
+"""A uniform's logit is this times sinh(x / this). Much less would give the prior two modes."""
 VAST = 1e30
 """On the scale of a wider interval, the curvature of an ordinary posterior could overflow."""
 
@@ -151,7 +153,11 @@ class Interval(Elementwise):
 
 
 class Uniform(Interval):
-    """Its mass fills the interval, so the coordinates are on the interval's own scale."""
+    """Its mass fills the interval, so the coordinates are on the interval's own scale.
+
+    A posterior that reaches a limit has an exponential tail in the logit, which no ellipsoid fits.
+    The coordinates draw that tail in.
+    """
 
     @cached_property
     def _ends(self) -> tuple[Array, Array]:
@@ -159,6 +165,15 @@ class Uniform(Interval):
 
     def _shift(self, width: Array) -> Array:
         return _either(width < VAST, lambda: 0.0, lambda: Interval._shift(self, width))
+
+    def _from_end(self, x: Array) -> tuple[Array, Array]:
+        rising = jnp.exp(jnp.clip(x, -200, 200) / LOGIT_REACH) / 2
+        falling = 0.25 / rising
+        value, log_slope = super()._from_end(LOGIT_REACH * (rising - falling))
+        return value, log_slope + jnp.log(rising + falling)
+
+    def _unconstrain_from_end(self, value: Array) -> Array:
+        return _drawn_in(super()._unconstrain_from_end(value))
 
     def _stretch(self, x: Array) -> tuple[Array, Array]:
         unit = self._reaches[2]
@@ -179,9 +194,15 @@ class Uniform(Interval):
         x = _either(
             self._spans_zero,
             lambda: self._unstretch(unit * (logit + jnp.log(above / below))),
-            lambda: logit + sign * self._shift(width),
+            lambda: _drawn_in(logit + sign * self._shift(width)),
         )
         return x, self._ends[0] + width * u
+
+
+def _drawn_in(logit: Array) -> Array:
+    """Written out, since XLA's own arcsinh does not vectorise."""
+    size = jnp.abs(logit) / LOGIT_REACH
+    return LOGIT_REACH * jnp.sign(logit) * jnp.log(size + jnp.sqrt(1 + size**2))
 
 
 class Truncated(Interval):
