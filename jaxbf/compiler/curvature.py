@@ -23,7 +23,7 @@ _RISING_AND_CONVEX = frozenset({"exp", "softplus", "lax.max", "lax.expm1"})
 
 _RUGGED = frozenset(
     """bump cond custom_vmap_call lapack lax.atan2 lax.ceil lax.cos lax.floor lax.rem lax.round
-    lax.sin lax.tan pure_callback reduce_max reduce_min remat2 scan sort while""".split()  # noqa: SIM905
+    lax.sin lax.tan pure_callback reduce_max reduce_min remat2 scan sort step while""".split()  # noqa: SIM905
 )
 
 
@@ -93,5 +93,5 @@ def _any(*flags: Array) -> Array:
 
 
 def is_rugged(outputs: Sequence[Value]) -> bool:
-    """Whether the graph oscillates, mixes, has a localised bump, or has a part that is opaque."""
+    """Whether the graph oscillates, mixes, steps, has a localised bump, or has an opaque part."""
     return bool(operations(outputs) & _RUGGED)

@@ -159,7 +159,10 @@ def compare(name: str, a: Value, b: Value) -> Value:
     above_one = name == "gt" and is_op(a, "logistic") and is_number(b, 1)
     if below_zero or above_one:
         return np.asarray(False)
-    return pointwise(name, getattr(lax, name), a, b, dtype=np.dtype(bool))
+    value = pointwise(name, getattr(lax, name), a, b, dtype=np.dtype(bool))
+    # Such as a change point, which makes a step at each row of the data that it passes.
+    passes_rows = varies(value) and any(not varies(each) and each.size > 1 for each in (a, b))
+    return replace(value, inner=frozenset({"step"})) if passes_rows else value
 
 
 def _exponent_of_one_plus_exp(x: Value) -> Value | None:

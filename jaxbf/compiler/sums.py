@@ -17,6 +17,7 @@ from jaxbf.compiler.graph import Node, Shape, Value, is_op, product, varies
 from jaxbf.compiler.identities import add, div, mul, neg, number, square, where
 from jaxbf.compiler.rows import sum_rows
 from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.lapack import unbatched
 
 MAX_PARTS = 200
 """Bounds each walk over the graph: a recurrence can share terms exponentially often."""
@@ -125,7 +126,9 @@ def _sum_of_squares(term: Term, shape: Shape) -> Value | None:
         basis = jnp.where(jnp.broadcast_to(term.keep, shape).reshape(size, 1), basis, 0)
     # Centring keeps a large common offset out of that rounding.
     centre = (root**2 * basis).sum(0) / jnp.where(root.any(), (root**2).sum(), 1)
-    q, r = jnp.linalg.qr(jnp.hstack([root, root * (basis - centre)]))
+    q, r = unbatched(lambda rows: tuple(jnp.linalg.qr(rows)))(
+        jnp.hstack([root, root * (basis - centre)])
+    )
     blocks = jnp.split(r[:, 1:] + r[:, :1] * centre, np.cumsum(widths)[:-1], axis=1)
     reduced = reduce(add, map(_times, blocks, (coefficients for _, coefficients in parts)))
     if not varies(reduced):

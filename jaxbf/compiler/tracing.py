@@ -14,7 +14,7 @@ from jax import lax
 from jaxbf.compiler import curvature, graph, identities, sums
 from jaxbf.compiler.graph import Node, Value, expand, fill, is_float, is_number, varies
 from jaxbf.internals import Equation, bind, callee, function_name, inner_equations, interpret
-from jaxbf.numerics.arrays import Array
+from jaxbf.numerics.arrays import Array, is_traced
 from jaxbf.numerics.lapack import calls_lapack, unbatched
 
 POINTWISE = frozenset(
@@ -114,7 +114,9 @@ def _translate(equation: Equation, inputs: list[Value]) -> list[Value]:
     pairs = zip(inputs, equation.invars, strict=True)
     inputs = [expand(value, atom.aval.shape) for value, atom in pairs]
     if not any(map(varies, inputs)):
-        return bind(equation, *inputs)
+        return unbatched(partial(bind, equation), calls_lapack(equation) and is_traced(inputs))(
+            *inputs
+        )
     value = _with_lanes(equation, inputs)
     return _opaque(equation, inputs) if value is None else [value]
 

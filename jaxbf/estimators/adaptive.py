@@ -214,8 +214,7 @@ def _batched_fit(problem: Problem, seed: Array, *arguments: Any, **settings: Any
 
 def _needs_tempering(target: Target, modes: Modes, fit: Fit) -> Array:
     """Whether neither Newton's method nor prior draws can be trusted to have found all the mass."""
-    flat = abs(modes.scale[..., 0, :, :]).max((-2, -1)) > policy.FLAT_SCALE
-    blind = ~modes.regular[..., 0] & (flat | target.cost.is_rugged)
+    blind = ~modes.regular[..., 0] & target.cost.is_rugged
     return any(target.integers) | blind & (fit.prior_ess < policy.MIN_PRIOR_ESS)
 
 

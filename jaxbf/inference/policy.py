@@ -144,10 +144,8 @@ MAX_TEMPERED_DIMENSION: Final = 40
 """Beyond it, tempering is slow, and finds no smooth mode that the search has missed."""
 FITTED_GENERATIONS: Final = 4
 """Of SMC's particles. A branch with 1% of the mass needs more points than one holds."""
-FLAT_SCALE: Final = 100.0
-"""A mode this wide is flat in some direction, as where a change point moves between two rows."""
 MIN_PRIOR_ESS: Final = 10
-"""With that many effective prior draws, even a flat or rugged posterior needs no tempering."""
+"""With that many effective prior draws, even a rugged posterior with no smooth mode needs no tempering."""
 MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 
 
