@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxbf.estimators.final_run import SAMPLING_TROUBLE, FinalRun
+from jaxbf.estimators.importance import coupling_order
 from jaxbf.estimators.method import Estimate, Typical
 from jaxbf.estimators.mode_search import search_widely
 from jaxbf.estimators.smc import temper_to_tolerance
@@ -67,7 +68,7 @@ class Attempts:
             self.final_run.budget - self.total,
         )
         fit = self._fresh().run(
-            _batched_fit, modes, budgets // 2, level=level, order=_scales_first(target)
+            _batched_fit, modes, budgets // 2, level=level, order=coupling_order(target)
         )
         self._charge(adaptation=fit.adaptation, mcmc=fit.mcmc)
         doubt = np.where(
@@ -96,7 +97,7 @@ class Attempts:
                     fit_at_modes,
                     select(modes, np.s_[:count]),
                     level=level,
-                    order=_scales_first(target),
+                    order=coupling_order(target),
                 )
             tempered = None
             if (
@@ -232,22 +233,3 @@ def _padded(proposal: Proposal) -> Proposal:
     assert proposal.mixture is not None
     places = 2 ** int(proposal.mixture.used - 1).bit_length()
     return proposal._replace(mixture=proposal.mixture.with_places(places))
-
-
-def _scales_first(target: Target) -> tuple[int, ...] | None:
-    """The order of the coordinates in a coupled map, if the model suits one: first those of single
-    parameters, and of them first the bounded ones."""
-    if (
-        target.dimension < policy.MIN_COUPLED_DIMENSION
-        or any(target.integers)
-        or not target.gradients.cost
-    ):
-        return None
-
-    def precedence(name: str) -> tuple:
-        box, at = target.supports[name], target.coordinates[name]
-        unbounded = box is not None and bool(np.isinf(box[0]).all())
-        return at.stop - at.start > 4, unbounded, at.stop - at.start
-
-    every, names = range(target.dimension), sorted(target.free, key=precedence)
-    return tuple(index for name in names for index in every[target.coordinates[name]])

@@ -20,7 +20,6 @@ from jaxbf.estimators.mode_search import (
     find_modes,
 )
 from jaxbf.inference import policy
-from jaxbf.inference.proposal import probe_count
 from jaxbf.inference.search import Search
 from jaxbf.model.model import Arrays
 from jaxbf.model.names import unknown_name
@@ -126,10 +125,11 @@ class Auto(Method):
         doubt = doubt_of_one_mode(runner, search, settled, negligible)
         target = runner.target
         draws = policy.pilot_draws(target.dimension, self.tolerance, runner.job.many)
-        spent = search.evaluations + probe_count(target.dimension)
+        proposal, cost = proposal_at_mode(runner, search)
+        spent = search.evaluations + cost
         estimate = final_run(
             runner,
-            proposal_at_mode(runner, search),
+            proposal,
             spent,
             doubt,
             None,

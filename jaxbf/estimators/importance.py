@@ -18,6 +18,7 @@ from jaxbf.estimators.verdicts import judge
 from jaxbf.inference import policy
 from jaxbf.inference.proposal import Proposal, laplace_proposal
 from jaxbf.inference.search import Search
+from jaxbf.model.target import Target
 from jaxbf.numerics.accumulator import Summary, pareto_limit
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.trees import select
@@ -51,19 +52,43 @@ class Importance(Streaming):
     def stream(self, job: Job) -> tuple[Average, Callable[[Summary, int], Estimate]]:
         runner, search, settled = find_modes(Runner.of(job))
         doubt = doubt_of_one_mode(runner, search, settled, policy.NEGLIGIBLE_SHARE)
-        proposal, typical = proposal_at_mode(runner, search), at_main_mode(runner, search)
+        (proposal, cost), typical = proposal_at_mode(runner, search), at_main_mode(runner, search)
         average = Average.over_proposal(runner.reseeded("draws"), proposal, self.draws, self.dtype)
 
         def conclude(summary: Summary, draws: int) -> Estimate:
             estimate = weigh(average, summary, draws, doubt)
-            return estimate._replace(n_evaluations=draws + search.evaluations, typical=typical)
+            return estimate._replace(
+                n_evaluations=draws + cost + search.evaluations, typical=typical
+            )
 
         return average, conclude
 
 
-def proposal_at_mode(runner: Runner, search: Search) -> Proposal:
-    together = 16 if runner.target.cost.work < 1000 else 1
-    return runner.run(laplace_proposal, select(search.modes, np.s_[:, 0]), together=together)
+def proposal_at_mode(runner: Runner, search: Search) -> tuple[Proposal, Array]:
+    """With the evaluations that it took."""
+    target, mode = runner.target, select(search.modes, np.s_[:, 0])
+    if runner.job.many and (order := coupling_order(target)) and not target.may_be_concave:
+        return runner.run(laplace_proposal, mode, order=order, steps=policy.BATCHED_COUPLING_STEPS)
+    return runner.run(laplace_proposal, mode, together=16 if target.cost.work < 1000 else 1)
+
+
+def coupling_order(target: Target) -> tuple[int, ...] | None:
+    """The order of the coordinates in a coupled map, if the model suits one: first those of single
+    parameters, and of them first the bounded ones."""
+    if (
+        target.dimension < policy.MIN_COUPLED_DIMENSION
+        or any(target.integers)
+        or not target.gradients.cost
+    ):
+        return None
+
+    def precedence(name: str) -> tuple:
+        box, at = target.supports[name], target.coordinates[name]
+        unbounded = box is not None and bool(np.isinf(box[0]).all())
+        return at.stop - at.start > 4, unbounded, at.stop - at.start
+
+    every, names = range(target.dimension), sorted(target.free, key=precedence)
+    return tuple(index for name in names for index in every[target.coordinates[name]])
 
 
 def weigh(average: Average, summary: Summary, draws: Array | int, doubt: Array) -> Estimate:

@@ -222,10 +222,11 @@ def _whiten(precision: Array, scale: Array, gradient: Array) -> tuple[Array, Arr
         """One step of a modified Cholesky factorisation, from the last column to the first."""
         table, least, most = state
         j = dimension - 1 - index
-        raw, row = table[j, j], table[j] * (order < j)
+        raw, row = barrier((table[j, j], table[j] * (order < j)))
         pivot = xp.maximum(xp.maximum(abs(raw), (row**2).max(0) / largest), MAX_GROWTH**-2)
         change = row / pivot + (order == j) * (1 - pivot**-0.5)
-        return table - table[:, j, None] * change, xp.minimum(least, raw), xp.maximum(most, pivot)
+        column, change = barrier((table[:, j, None], change))
+        return table - column * change, xp.minimum(least, raw), xp.maximum(most, pivot)
 
     state = xp.concatenate([precision, scale, gradient[None]]), np.inf + largest, 0 * largest
     table, least, most = fori_loop(np if dimension <= 4 else xp, 0, dimension, eliminate, state)

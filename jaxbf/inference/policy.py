@@ -35,7 +35,7 @@ class Effort(NamedTuple):
         return self.densest + self.random + self.weak
 
 
-CONCAVE: Final = Effort(32, 1, 1, 0, steps=30, modes=2, max_differenced=4)
+CONCAVE: Final = Effort(32, 1, 0, 0, steps=30, modes=1, max_differenced=4)
 """In a large batch, for a data set whose log posterior is proved concave."""
 SHORT: Final = Effort(
     256, 2, 4, 2, 24, modes=6, quorum=4, min_starts=24, max_starts=192, max_differenced=4
@@ -139,6 +139,9 @@ LEVELS: Final = (
 )
 MIN_COUPLED_DIMENSION: Final = 5
 """From here, a funnel or a lopsided peak needs a transport map: a mixture would need too many."""
+COUPLING_STEPS: Final = 8
+BATCHED_COUPLING_STEPS: Final = 2
+"""In a large batch, even the first proposal has these: they save more draws than they cost."""
 MIN_HMC_DIMENSION: Final = 6
 MAX_TEMPERED_DIMENSION: Final = 40
 """Beyond it, tempering is slow, and finds no smooth mode that the search has missed."""
@@ -155,7 +158,7 @@ BATCHED_TRIES: Final = 4
 def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:
     """The first run from a Laplace proposal, which is usually enough."""
     if many:
-        return 2 ** min(max(8 + dimension.bit_length(), 10), 13)
+        return 2 ** min(max(6 + dimension.bit_length(), 10), 13)
     return 2 ** (12 + (dimension > 20) + (tolerance < 0.003))
 
 

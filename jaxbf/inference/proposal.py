@@ -11,7 +11,7 @@ from jaxbf.inference.mixture import Mixture
 from jaxbf.inference.modes import Modes, calibrated
 from jaxbf.inference.problem import Problem, unnormalised
 from jaxbf.inference.transport import Transport, axis_probes, with_tails
-from jaxbf.inference.transport_fits import GRADIENT_STEPS, fit_to_gradients, gradient_fit_size
+from jaxbf.inference.transport_fits import fit_to_gradients, gradient_fit_size
 from jaxbf.numerics import radial, special
 from jaxbf.numerics.arrays import Array, barrier, namespace, shares
 from jaxbf.numerics.linear import column_sums
@@ -78,13 +78,16 @@ def importance_integrand(
     )
 
 
-def probe_count(dimension: int) -> int:
-    return axis_probes(dimension).shape[1]
-
-
-def laplace_proposal(problem: Problem, _seed: Array, mode: Modes) -> Proposal:
-    """A phase: the ellipsoid of the curvature at one mode, with tails to match the posterior's."""
-    return Proposal(with_tails(problem, Transport(mode.x, mode.scale, mode.log_det)))
+def laplace_proposal(
+    problem: Problem, seed: Array, mode: Modes, order: tuple[int, ...] | None = None, steps: int = 0
+) -> tuple[Proposal, Array]:
+    """A phase: the ellipsoid of the curvature at one mode, with tails to match the posterior's, and
+    the evaluations that it took. Given an order of the coordinates, gradients then couple them."""
+    transport, cost = Transport(mode.x, mode.scale, mode.log_det), axis_probes(len(mode.x)).shape[1]
+    if order is not None:
+        transport = fit_to_gradients(problem, seed, transport, np.array(order), steps)
+        cost += steps * gradient_fit_size(problem.dimension)
+    return Proposal(with_tails(problem, transport)), problem.xp.asarray(cost)
 
 
 def modal_proposal(
@@ -108,11 +111,11 @@ def modal_proposal(
     identity = Transport.identity(dimension)
     if order is None or (xp is np and mixture.used > 1):
         return Proposal(identity, mixture), xp.asarray(cost)
-    transport = Transport(mixture.centres[0], mixture.scales[0], mixture.log_dets[0])
-    transport = with_tails(problem, fit_to_gradients(problem, seed, transport, np.array(order)))
-    cost += probe_count(dimension) + GRADIENT_STEPS * gradient_fit_size(dimension)
+    (transport, _), fitting = laplace_proposal(
+        problem, seed, select(modes, first[0]), order, policy.COUPLING_STEPS
+    )
     lone = Proposal(transport, Mixture.standard(dimension).with_places(len(weights)))
     several = Proposal(
         jax.tree.map(xp.zeros_like, transport)._replace(scale=identity.scale), mixture
     )
-    return choose(mixture.used == 1, lone, several), xp.asarray(cost)
+    return choose(mixture.used == 1, lone, several), cost + fitting

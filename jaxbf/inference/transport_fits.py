@@ -15,7 +15,6 @@ from jaxbf.numerics.loops import fori_loop
 from jaxbf.numerics.points import uniforms
 
 MAX_LEADING = 8
-GRADIENT_STEPS = 8
 MAX_SKEW = 0.9
 FIRST_STEP, MAX_STEPS, MIN_PROGRESS = 0.5, 10, 0.05
 NEGLIGIBLE_VARIANCE = 5e-5
@@ -27,7 +26,9 @@ def gradient_fit_size(dimension: int) -> int:
     return 64 * (4 + dimension // 16)
 
 
-def fit_to_gradients(problem: Problem, seed: Array, start: Transport, order: Array) -> Transport:
+def fit_to_gradients(
+    problem: Problem, seed: Array, start: Transport, order: Array, steps: int
+) -> Transport:
     """Move the map to where the transported gradient at a normal draw z is most nearly -z.
 
     Each step is Newton's on the variational bound. With many coefficients a noise scale widens all
@@ -66,7 +67,7 @@ def fit_to_gradients(problem: Problem, seed: Array, start: Transport, order: Arr
 
     scale = lower_root(start.scale[order])[np.argsort(order)]
     start = start._replace(scale=scale, coupling=Coupling(np.tile(0 * below, 2), 0 * below))
-    return fori_loop(xp, 0, GRADIENT_STEPS, step, start)
+    return fori_loop(xp, 0, steps, step, start)
 
 
 def fit_to_values(centre: Array, scale: Array, x: Array, log_density: Array) -> Transport:

@@ -38,7 +38,7 @@ class Gradients(NamedTuple):
                 return 0
 
         written = cost(False)
-        reduced = cost(True) if written > 30 * target.cost.work + 30_000 else 0
+        reduced = cost(True) if written > 8 * target.cost.work else 0
         return Gradients(reduced or written, reduced > 0, target.cost.calls_lapack)
 
     def at_columns(self, densities: Densities, x: Array, *powers: Array) -> tuple[Array, Array]:

@@ -34,7 +34,8 @@ def lane_products(first: Array, second: Array) -> Array:
     xp = namespace(first, second)
     if xp is np or len(second) > 2 * MAX_UNROLLED:
         return (first.transpose(2, 0, 1) @ second.transpose(2, 0, 1)).transpose(1, 2, 0)
-    return reduce(xp.add, (first[:, j, None] * second[j] for j in range(len(second))))
+    first, second = barrier((first, second))
+    return barrier(reduce(xp.add, (first[:, j, None] * second[j] for j in range(len(second)))))
 
 
 def _barrier_lanes(lanes: Array) -> Array:
