@@ -25,7 +25,7 @@ plugins:
               - "!^_"
               # What the layers use of each other, and users never call.
               - "!^(check|estimate|estimate_from|independent|running|stream|declared|remember)$"
-              - "!^(warned|broadcast_to|finding|membership|blocks|scores|condition)$"
+              - "!^(warned|broadcast_to|diagnosis|membership|blocks|scores|condition)$"
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true

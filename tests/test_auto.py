@@ -10,10 +10,7 @@ from scipy.special import logsumexp
 
 import jaxbf
 from jaxbf import Auto, Model, Status, UnreliableWarning
-from jaxbf.api.evidence import check_inputs
-from jaxbf.estimators.flaring import flared_proposal
-from jaxbf.estimators.peaks import scout_batch
-from tests.checks import assert_calibrated, assert_right, z_scores
+from tests.checks import assert_calibrated, assert_honest, assert_right, z_scores
 from tests.problems import PROBLEMS, midpoints
 
 NOWHERE = Model(
@@ -162,13 +159,19 @@ def test_a_regression_with_many_coefficients_needs_no_particles():
 
 
 @pytest.mark.slow
-def test_a_neck_that_the_flared_proposal_would_miss_is_noticed():
-    model, data, _ = PROBLEMS["nested_groups"]()
-    (checked,) = check_inputs([model], data, 0, None)
-    for label in range(8):
-        job = checked.job.reseeded(label)
-        peak = scout_batch(job, 1e-4)
-        assert not flared_proposal(job, peak.mode, peak.centring)[1]
+def test_a_ridge_that_branches_in_many_dimensions():
+    """Short chains from a mixture that is fitted to the main branch never reach the others."""
+
+    def terms(p, d):
+        return -jnp.sum(100 * (p["x"][1:] - p["x"][:-1] ** 2) ** 2 + (1 - p["x"][:-1]) ** 2)
+
+    x, log_step = midpoints(-5, 5, 4000)
+    links, chain = np.exp(-100 * (x - x[:, None] ** 2) ** 2 - (1 - x[:, None]) ** 2), np.ones(4000)
+    for _ in range(7):
+        chain = links @ chain
+    truth = np.log(chain.sum()) + 8 * (log_step - np.log(10))
+    model = Model({"x": dist.Uniform(-5, 5).expand([8])}, log_likelihood=terms)
+    assert_honest(z_scores([jaxbf.evidence(model, {}, key=key) for key in range(3)], truth))
 
 
 @pytest.mark.slow

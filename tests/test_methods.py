@@ -10,9 +10,12 @@ from scipy import stats
 import jaxbf
 from jaxbf import SMC, Grid, Importance, Laplace, Model, MonteCarlo, Status, UnreliableWarning
 from jaxbf.api.evidence import check_inputs
-from jaxbf.estimators.census import take_census
+from jaxbf.estimators.mode_search import find_modes
+from jaxbf.estimators.smc import neglects_a_mode
 from jaxbf.examples.forgetting import DATA, exponential
+from jaxbf.numerics.trees import select
 from jaxbf.runtime import averaging
+from jaxbf.runtime.runner import Runner
 from tests.checks import assert_calibrated, assert_right, slow, z_scores
 from tests.generated import FAMILIES
 from tests.problems import PROBLEMS
@@ -140,9 +143,15 @@ def test_convergence_passes_through_each_shorter_runs_answer():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("too_low_by", "noticed"), [(0.0, False), (0.5, True)])
-def test_the_census_notices_an_evidence_below_the_mass_of_its_peaks(too_low_by, noticed):
+def test_smc_notices_an_evidence_below_the_mass_of_the_modes(too_low_by, noticed):
     model, data, truth = PROBLEMS["needle_beside_hill"]()
     job = check_inputs([model], data, 0, None)[0].job
-    centring, (draws,) = job.target.uncentred(), jaxbf.Auto().estimate(job, 4000).draws
-    census = take_census(job, centring, None, 1e7)
-    assert census.neglects_a_peak(job, centring, draws, truth - too_low_by, 0.05) == noticed
+    with np.errstate(all="ignore"):
+        (draws,), (runner, search, _) = (
+            jaxbf.Auto().estimate(job, 4000).draws,
+            find_modes(Runner.of(job)),
+        )
+        assert (
+            neglects_a_mode(runner, select(search.modes, 0), draws.T, truth - too_low_by, 0.05)
+            == noticed
+        )

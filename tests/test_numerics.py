@@ -8,8 +8,6 @@ from scipy import stats
 
 from jaxbf.numerics import special
 from jaxbf.numerics.accumulator import accumulate, summarise
-from jaxbf.numerics.mixture import Mixture
-from jaxbf.numerics.newton import climb
 from jaxbf.numerics.pareto import pareto_k
 from jaxbf.numerics.points import REPLICATES, Lattice, Random, Sobol, sobol_directions
 
@@ -67,7 +65,9 @@ def test_blocks_hold_the_points_with_their_indices(points):
 
 @jax.jit
 def _accumulate(log_weights, start, stop):
-    return accumulate(lambda step: log_weights[step], start, stop, 64, np.float64)
+    return accumulate(
+        jax.numpy, lambda step: (log_weights[step], None), start, stop, 64, np.float64
+    )
 
 
 @given(
@@ -92,27 +92,13 @@ def test_pareto_k_recovers_the_shape(k):
     assert pareto_k(-np.sort(-draws)[:, :48]).mean() == pytest.approx(k, abs=0.07)
 
 
-def test_newton_finds_a_badly_scaled_peak_and_its_curvature():
-    root = np.array([[1e-4, 0], [50.0, 0.5]])
+def test_a_control_variate_removes_noise_and_leaves_the_error_honest():
+    def summary(seed):
+        control = np.random.default_rng(seed).uniform(-0.5, 0.5, (4, 256))
+        terms = lambda step: (np.log(1 + control[step]), control[step])  # noqa: E731
+        return summarise(accumulate(np, terms, 0, 1024, 256, np.float64), 1024)
 
-    def function(x):
-        z = np.linalg.inv(root) @ (x - np.array([3.0, -200]))
-        return -jax.numpy.sum(jax.numpy.sqrt(1 + z**2))
-
-    summit = jax.jit(lambda x: climb(jax.value_and_grad(function), x, np.eye(2), 0.0, 100))(
-        np.zeros(2)
-    )
-    assert summit.converged and summit.curved
-    np.testing.assert_allclose(summit.x, [3, -200], rtol=1e-4)
-    np.testing.assert_allclose(summit.basis @ summit.basis.T, root @ root.T, rtol=1e-3)
-
-
-def test_mixture_recovers_two_clusters_and_samples_its_own_density():
-    generator = np.random.default_rng(0)
-    x = np.vstack([generator.normal(-3, 0.1, (1000, 2)), generator.normal(2, 1, (3000, 2))])
-    mixture = Mixture.around(x).split(x[:1]).refitted(x, np.ones(len(x)), 12)
-    np.testing.assert_allclose(mixture.weights, [0.75, 0.25], atol=0.01)
-    np.testing.assert_allclose(np.exp(mixture.log_volumes / 2), [1, 0.1], rtol=0.05)
-    drawn = mixture.sample(generator, 50_000)
-    ratios = np.exp(stats.norm(2, 1).logpdf(drawn).sum(1) - mixture.log_density(drawn))
-    assert ratios.mean() == pytest.approx(1, abs=0.02)
+    with np.errstate(all="ignore"):
+        values, errors = np.transpose([summary(seed)[:2] for seed in range(200)])
+    assert errors.mean() < 0.003  # It is 0.01 without.
+    assert np.sqrt(np.mean((values / errors) ** 2)) == pytest.approx(0.87, abs=0.15)

@@ -14,7 +14,6 @@ from scipy import signal, special, stats
 import jaxbf
 from jaxbf import Bridge, Model, Status, UnreliableWarning, evidence
 from jaxbf.numerics import chains
-from jaxbf.numerics.warp import Warp
 from tests.checks import assert_right
 from tests.problems import PROBLEMS
 from tests.routes.cases import FLAT, LINE, REGRESSION, Conjugate, assert_covers, measured
@@ -50,19 +49,6 @@ def test_variance_of_a_mean_allows_for_autocorrelation():
     noise = np.random.default_rng(0).normal(size=(4, 5000, 50))
     series = signal.lfilter([1], [1, -0.9], noise, axis=1)
     assert chains.variance_of_mean(series).mean() == pytest.approx(100 / 20_000, rel=0.1)
-
-
-def test_a_warp_is_invertible_and_learns_how_a_scale_acts():
-    generator = np.random.default_rng(0)
-    log_scale = np.log(generator.gamma(20, size=4000)) / 2
-    x = np.vstack([generator.normal(size=(9, 4000)) * np.exp(-log_scale), log_scale])
-    log_density = 49 * log_scale - np.exp(2 * log_scale) * (1 + (x[:-1] ** 2).sum(0) / 2)
-    warp = Warp.fit(x.mean(1), np.linalg.cholesky(np.cov(x)), x, log_density)
-    y, log_volume = warp.straighten(x)
-    assert np.var(log_density + log_volume + (y**2).sum(0) / 2) < 0.005  # A Gaussian leaves 0.2.
-    np.testing.assert_allclose(np.vstack(warp.bend(y)), np.vstack([x, log_volume]), atol=1e-9)
-    slopes = (warp.bend(y[:, :1] + 1e-6 * np.eye(10))[0] - x[:, :1]) / 1e-6
-    assert np.linalg.slogdet(slopes)[1] == pytest.approx(log_volume[0], abs=1e-4)
 
 
 def test_a_million_draws():
