@@ -47,6 +47,7 @@ nav:
   - Guide:
       - models.md
       - methods.md
+      - auto.md
       - trust.md
       - priors.md
       - routes.md

@@ -102,6 +102,9 @@ def test_against_blackjax(benchmark, report, name):
     for moves in MOVES[name]:
         ladder = (measure(samplers.blackjax_smc, name, particles=n, moves=moves) for n in sizes)
         rivals |= best_time(f"BlackJAX, {moves}", 0.01, ladder)
+    if name in MULTIMODAL:
+        ladder = (measure(samplers.blackjax_nss, name, particles=n) for n in (2000, 16000))
+        rivals |= best_time("BlackJAX, nested", 0.01, ladder)
     report("Seconds to RMSE 0.01, BlackJAX", name, ours(benchmark, name, 0.01), rivals)
 
 

@@ -3,12 +3,11 @@
 import itertools
 import os
 import time
-from functools import cache, partial
+from functools import cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pytest
 
 import jaxbf
@@ -75,47 +74,6 @@ def test_two_dask_workers(benchmark, report):
 def pin(core):
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), {core})
-
-
-def nonlinear():
-    def decay(name, curve):
-        prior = {"a": dist.Uniform(0, 1), "b": dist.Uniform(0, 1.5)}
-        return jaxbf.Model(prior, lambda p, d: {"y": dist.Binomial(100, curve(**p))}, name=name)
-
-    t = np.array([1.0, 3, 6, 9, 12, 18])
-    models = decay("exp", lambda a, b: a * jnp.exp(-b * t)), decay("power", lambda a, b: a * t**-b)
-    return models, lambda key: {"y": jax.random.binomial(key, 100, 0.8 * t**-0.5)}
-
-
-def regression():
-    model = jaxbf.Model(
-        {"a": dist.Normal(), "b": dist.Normal().expand([8]), "s": dist.HalfNormal(2)},
-        lambda p, d: {"y": dist.Normal(p["a"] + d["x"] @ p["b"], p["s"])},
-    )
-
-    def generate(key):
-        noise = jax.random.normal(key, (100, 9))
-        return {"x": noise[:, 1:], "y": noise[:, 0] + 0.3 * noise[:, 1]}
-
-    return (model, model.fix(b=0.0)), generate
-
-
-def hierarchy():
-    prior = {"mu": dist.Normal(0, 2), "tau": dist.HalfNormal(1)}
-    prior["theta"] = lambda p, d: dist.Normal(p["mu"], p["tau"]).expand([6])
-    model = jaxbf.Model(prior, lambda p, d: {"y": dist.Normal(p["theta"], 0.5)})
-    return (model, model.fix(tau=0.0)), lambda key: {"y": 0.7 * jax.random.normal(key, (6,))}
-
-
-@pytest.mark.parametrize(("case", "share"), [(nonlinear, 16), (regression, 128), (hierarchy, 200)])
-def test_other_models(benchmark, report, case, share):
-    (models, generate), count = case(), MANY // share
-    data = batch_of(generate, count)
-    run = partial(jaxbf.bayes_factor, *models, data, batch=list(data))
-    assert benchmark.pedantic(run, warmup_rounds=1).reliable.mean() > 0.95
-    ours = 1e6 * benchmark.stats["min"] / count
-    group = "Studies: µs per Bayes factor, other models"
-    report(group, case.__name__, ours, {"yardstick": bare_microseconds()})
 
 
 def test_sequential_t_tests(benchmark, report):

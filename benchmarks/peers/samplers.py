@@ -160,6 +160,32 @@ def blackjax_smc(problem, particles, moves):
     return lambda key: Estimate(*estimate(key))
 
 
+def blackjax_nss(problem, particles):
+    """The nested slice sampler, with the steps that its authors advise, jitted as one function."""
+    import blackjax
+
+    log_prior, likelihood, draw, zero = unconstrained(*problem)
+    steps, deleted = max(5, 2 * len(zero)), particles // 2
+    sampler = blackjax.nss(log_prior, likelihood, num_inner_steps=steps, num_delete=deleted)
+
+    @compiled
+    def estimate(key):
+        def advance(carry):
+            key, state, moves = carry
+            key, step_key = jax.random.split(key)
+            return key, sampler.step(step_key, state)[0], moves + steps * deleted
+
+        def going(carry):
+            return carry[1].integrator.logZ_live > carry[1].integrator.logZ - 3
+
+        keys = jax.random.split(key, particles + 1)
+        start = keys[0], sampler.init(jax.vmap(draw)(keys[1:])), 0
+        _, end, moves = jax.lax.while_loop(going, advance, start)
+        return jnp.logaddexp(end.integrator.logZ, end.integrator.logZ_live), moves
+
+    return lambda key: Estimate(*estimate(key))
+
+
 def nautilus_sampler(problem, effective_draws, networks=0):
     """nautilus, with a vectorised, jitted likelihood on the unit cube.
 

@@ -45,13 +45,13 @@ def convert(source: Source) -> tuple[Model, dict[str, Array]]:
     """The model and its data, checked as any other model would be."""
     refuse_after_fork()
     with building_prior():
-        survey = _survey(source)
-    sites: Sites = survey.result
+        recording = _first_recording(source)
+    sites: Sites = recording.result
     if not (sites.likelihoods or sites.factors):
         raise ValueError(
             "The model observes nothing, so it has no marginal likelihood. Give it its data."
         )
-    data, wiring = _arrange_data(source, survey)
+    data, wiring = _arrange_data(source, recording)
     functions = Functions(source, wiring, data)
     prior = {name: partial(functions.prior, name) for name in sites.priors}
     name = _noting_factors(source, list(sites.factors))
@@ -63,14 +63,16 @@ def convert(source: Source) -> tuple[Model, dict[str, Array]]:
         model = Model(prior, likelihood=functions.likelihood, name=name)
     labels = {wiring.arguments[k]: v for k, v in source.row_labels.items() if k in wiring.arguments}
     for site in wiring.observed:
-        labels.setdefault(site, _inherited_labels(site, source, survey, data[site]))
+        labels.setdefault(site, _inherited_labels(site, source, recording, data[site]))
     require_paired_rightly(model, Data(data), labels)
     return model, data
 
 
-def _inherited_labels(site: str, source: Source, survey: Recording, value: Array) -> Any:
+def _inherited_labels(site: str, source: Source, recording: Recording, value: Array) -> Any:
     """The index of the argument that a site's observations come from, if it is as long."""
-    origins = Part(survey, survey.result.observations[site]).entries if source.row_labels else ()
+    origins = (
+        Part(recording, recording.result.observations[site]).entries if source.row_labels else ()
+    )
     known = (source.row_labels[name] for name in origins if name in source.row_labels)
     return next((each for each in known if each.shape == value.shape[:1]), None)
 
@@ -98,7 +100,7 @@ def _record(source: Source, wiring: Wiring, d: Arrays) -> Recording:
     return Recording(partial(_run_source, source, wiring), parameters, layout)
 
 
-def _survey(source: Source) -> Recording:
+def _first_recording(source: Source) -> Recording:
     """A run that traces every argument it can. The model needs the others' actual values."""
 
     def tracing(names: Iterable[str]) -> Recording:
@@ -111,46 +113,46 @@ def _survey(source: Source) -> Recording:
         except Exception:  # The model's own faults come up again when nothing is traced.
             return None
 
-    if survey := attempt(source.arguments):
-        return survey
+    if recording := attempt(source.arguments):
+        return recording
     with explaining_trace_errors():
-        survey = tracing(())
+        recording = tracing(())
     for name in source.arguments:
-        survey = attempt([*survey.entries, name]) or survey
-    return survey
+        recording = attempt([*recording.entries, name]) or recording
+    return recording
 
 
-def _arrange_data(source: Source, survey: Recording) -> tuple[dict[str, Array], Wiring]:
+def _arrange_data(source: Source, recording: Recording) -> tuple[dict[str, Array], Wiring]:
     """The data, arranged so that changing one entry cannot silently leave another stale.
 
     An argument that is observed as it stands goes by its site's name. One that only serves to
     compute observations gives way to them. If the densities read it too, as in an autoregression,
     both are kept, and checked against each other.
     """
-    sites: Sites = survey.result
+    sites: Sites = recording.result
     data, origins, entry_of = {}, {}, {}
     for site in sites.observations:
-        data[site], origins[site] = _observation(site, source, survey)
+        data[site], origins[site] = _observation(site, source, recording)
         if len(origins[site]) == 1 and (argument := min(origins[site])) not in entry_of:
             given = source.arguments[argument]
             if np.array_equal(given, data[site], equal_nan=True):
                 data[site], origins[site], entry_of[argument] = given.copy(), set(), site
-    needed = {*Part(survey, sites._replace(observations={})).entries, *entry_of}
+    needed = {*Part(recording, sites._replace(observations={})).entries, *entry_of}
     # A site that is computed from one needed argument needs its others too.
     while more := {a for each in origins.values() if each & needed for a in each} - needed:
         needed |= more
     observed = tuple(site for site in origins if not origins[site] & needed)
     replaced = {argument for site in observed for argument in origins[site]}
-    for argument in survey.entries:
+    for argument in recording.entries:
         if argument not in (*entry_of, *replaced):
             entry_of[argument] = f"{argument}.argument" if argument in origins else argument
             data[entry_of[argument]] = source.arguments[argument].copy()
     return data, Wiring(entry_of, observed, tuple(s for s in origins if s not in observed))
 
 
-def _observation(site: str, source: Source, survey: Recording) -> tuple[Array, set[str]]:
+def _observation(site: str, source: Source, recording: Recording) -> tuple[Array, set[str]]:
     """A site's observed value, and the arguments that it comes from."""
-    part = Part(survey, survey.result.observations[site])
+    part = Part(recording, recording.result.observations[site])
     if part.parameters:
         raise ValueError(
             f"The observed value of {site!r} depends on the parameter {min(part.parameters)!r}, "

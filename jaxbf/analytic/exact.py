@@ -10,7 +10,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbf.analytic.evaluation import Kernel, evaluate
 from jaxbf.analytic.inputs import Checks, as_design, as_floats
 from jaxbf.model.row_labels import require_aligned, row_labels
 from jaxbf.numerics.arrays import Array, is_traced, namespace
@@ -24,6 +23,7 @@ from jaxbf.numerics.saddle_point import (
 from jaxbf.results.evidence import Evidence
 from jaxbf.results.fingerprints import fingerprint
 from jaxbf.runtime.batches import to_host
+from jaxbf.runtime.kernels import Kernel, evaluate
 
 
 def binomial(successes: Any, trials: Any, *, a: Any = 1, b: Any = 1) -> Evidence:

@@ -38,7 +38,7 @@ def dic(
 
     With D = -2 log likelihood, `effective_parameters` is the posterior mean of D less D at the
     posterior mean, and `dic` is the mean of D plus that. It depends on how the model is
-    parameterised. An integer parameter's mean is rounded, and a periodic one's is its mean direction.
+    parameterised. An integer parameter's mean is rounded, and an angle's is its mean direction.
 
     Args:
         draws: How many to make if there are no samples. The rest are as for `evidence`.

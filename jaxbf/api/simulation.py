@@ -22,7 +22,6 @@ from jaxbf.model.parameters import complete, given_parameters
 from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.runtime.batches import to_host
-from jaxbf.runtime.devices import tracing
 from jaxbf.runtime.programs import Program
 
 
@@ -65,9 +64,9 @@ def simulate(
     entries = {name: table[name] for name in target.layout}
     require_as_meant(target, table)
     require_covariates(target, entries)
-    if target.looks_up and not tracing():
+    if target.looks_up:
         find = target.program("stray index", lambda: Program(partial(stray_index, target)))
-        misindexed_data_sets(np.asarray(find(entries))[None])
+        misindexed_data_sets(to_host(find(entries))[None])
     drawn = to_host(program(entries, values, as_key(key), count=math.prod(shape)))
     return table.given.originals() | {
         name: value.reshape(shape + value.shape[1:]) for name, value in drawn.items()

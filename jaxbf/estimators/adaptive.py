@@ -6,6 +6,7 @@ alone, and the later of those bring in SMC.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,44 @@ from jaxbf.results.status import Diagnosis
 from jaxbf.runtime.runner import Runner
 
 CURABLE = *SAMPLING_TROUBLE, Diagnosis.SEARCHES_DISAGREE, Diagnosis.OVER_TOLERANCE
+
+
+def escalate(
+    runner: Runner, final_run: FinalRun, search: Search, settled: Array, first: Estimate
+) -> Estimate:
+    """Better estimates for the data sets whose first one is in doubt."""
+
+    def affordable(last: Estimate) -> Array:
+        return final_run.budget - last.n_evaluations > policy.MIN_EVALUATIONS_TO_ADAPT
+
+    def together(runner: Runner, search: Search, last: Estimate, tries: int) -> Estimate:
+        found = Attempts(runner, final_run, last.diagnostics["evaluations"]).together(search)
+        again = np.isin(found.diagnosis, CURABLE) & (tries > 1) & affordable(found)
+        retry = partial(together, tries=tries - 1)
+        return runner.reseeded("again").run_where(again, found, retry, search, found)
+
+    def alone(runner: Runner, search: Search, settled: Array, last: Estimate) -> Estimate:
+        # Unless an attempt does better, this is why there is no more than the last answer.
+        stuck = ~np.isin(last.diagnosis, [Diagnosis.NO_SUPPORT, Diagnosis.OVER_TOLERANCE])
+        best = last._replace(diagnosis=np.where(stuck, Diagnosis.OUT_OF_BUDGET, last.diagnosis))
+        return Attempts(runner, final_run, last.diagnostics["evaluations"]).alone(
+            search, settled, best
+        )
+
+    troubled = np.isin(
+        first.diagnosis, [*SAMPLING_TROUBLE, Diagnosis.NO_MODE, Diagnosis.SEVERAL_MODES]
+    )
+    if runner.job.many and not any(runner.target.integers):
+        left_out = select(search.modes, np.s_[:, policy.BATCHED_LEVEL.components :]).smooth_log_mass
+        few = left_out - search.modes.log_mass[:, 0] < np.log(policy.NEGLIGIBLE_SHARE)
+        tried = troubled & settled & few & affordable(first)
+        first = runner.run_where(
+            tried, first, partial(together, tries=policy.BATCHED_TRIES), search, first
+        )
+        troubled &= ~tried | np.isin(first.diagnosis, CURABLE)
+    # What a batch's short search has settled is not enough for a data set that proved hard.
+    each = search, settled & (not runner.job.many), first
+    return runner.run_where(troubled, first, lambda some, *own: some.each_alone(alone, *own), *each)
 
 
 @dataclass
@@ -75,7 +114,7 @@ class Attempts:
             _needs_tempering(target, modes, fit), Diagnosis.SEARCHES_DISAGREE, Diagnosis.NONE
         )
         estimate = self._sample(fit.proposal, fit.particles.log_weights, level, doubt)
-        return self._finished(estimate, search, search.modes.x[:, 0])
+        return self.finished(estimate, search, search.modes.x[:, 0])
 
     def alone(self, search: Search, settled: Array, best: Estimate) -> Estimate:
         """The best estimate within the budget, for one data set."""
@@ -119,14 +158,14 @@ class Attempts:
             x, _ = proposal.transport.forward(held_out.y)
             typical = x[:, np.argsort(held_out.log_density)[x.shape[1] // 2]]
             if best.diagnosis[0] not in CURABLE:
-                return self._finished(best, search, typical[None])
+                return self.finished(best, search, typical[None])
             # The places that the proposal serves worst may lead to modes that the search missed.
             starts = self.runner.problem().uncentred(x[:, np.argsort(-held_out.log_weights)[:16]])[
                 None
             ]
         if starts is not None and best.diagnosis != Diagnosis.OVER_TOLERANCE:
             best = self._fall_back(best, search.modes)
-        return self._finished(best, search, typical[None])
+        return self.finished(best, search, typical[None])
 
     def _checked_by_tempering(self, fit: Fit | None, modes: Modes, level: Level) -> Fit | None:
         """The fit with draws from SMC among its held-out ones; None if SMC fails.
@@ -183,7 +222,7 @@ class Attempts:
         self._charge(importance=estimate.n_evaluations - total)
         return estimate
 
-    def _finished(self, estimate: Estimate, search: Search, typical: Array) -> Estimate:
+    def finished(self, estimate: Estimate, search: Search, typical: Array) -> Estimate:
         seen = {"evaluations": self.spent, "modes": search.modes.found.sum(-1)}
         return estimate._replace(
             n_evaluations=self.total,

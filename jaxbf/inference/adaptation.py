@@ -149,7 +149,7 @@ def _adapt(
         weights = xp.nan_to_num(xp.concatenate([xp.isfinite(at_particles), truncated]))
         weights *= weights > 1e-3
         cost = (weights * xp.exp(log_costs)).sum() / weights.sum()
-        # In many dimensions, small misfits add up to log-normal weights that no mixture improves on.
+        # In many dimensions, small misfits add up to log-normal weights that no mixture cures.
         good = cost < level.good_cost * np.exp(dimension / 40)
         good &= xp.where(weights > 0, log_costs, 0).max() < level.max_log_weight(dimension)
         stalled = xp.where(good, np.inf, xp.where(cost < 0.8 * now.cost, 0, now.stalled + 1))

@@ -22,7 +22,7 @@ MAX_ELIMINATED = 24
 """Above this dimension, a library's eigenvalues are quicker than elimination."""
 
 Derivatives = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
-"""From points, scales, spacings and prior powers: values, and gradients and Hessians in the scale."""
+"""From points, scales, spacings and prior powers: values, and derivatives in the scale."""
 
 
 class Optima(NamedTuple):

@@ -148,7 +148,7 @@ MAX_TEMPERED_DIMENSION: Final = 40
 FITTED_GENERATIONS: Final = 4
 """Of SMC's particles. A branch with 1% of the mass needs more points than one holds."""
 MIN_PRIOR_ESS: Final = 10
-"""With that many effective prior draws, even a rugged posterior with no smooth mode needs no tempering."""
+"""With that many effective prior draws, a rugged posterior with no smooth mode needs no SMC."""
 MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 
 

@@ -57,7 +57,7 @@ class Search(NamedTuple):
         return xp.exp(log_sum_exp(log_mass[..., 1:]) - log_mass[..., 0]) + self.distant_share
 
     def is_settled(self, effort: Effort) -> Array:
-        """Whether there are grounds to stop: all the starts agree, or few still find anything new."""
+        """Whether there are grounds to stop: all starts agree, or few still find anything new."""
         xp, modes = namespace(self), self.modes
         followed_up = (self.starts > effort.starts) | xp.isnan(self.pending[..., 0, :]).all(-1)
         unanimous = (modes.found.sum(-1) == 1) & (self.optima <= 1)
@@ -115,7 +115,7 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
 def search_from(
     problem: Problem, _seed: Array, search: Search, starts: Array, effort: Effort
 ) -> Search:
-    """A phase, from given columns. They are no sample of the basins, so their modes are not lucky."""
+    """A phase, from given columns. They were chosen, so a mode that they reach is not lucky."""
     spread, weak = np.full(problem.dimension, 0.5), np.zeros(starts.shape[1], bool)
     ends, cost = _optimise(problem, search.modes, problem.centred(starts), spread, weak, effort)
     modes = merge(search.modes, ends, policy.MIN_HITS)
@@ -209,7 +209,7 @@ def _choose_starts(
 
 
 def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours: int) -> tuple:
-    """Whether each point rises towards one of the nearest summits, and the evaluations.
+    """Whether each point rises towards one of the nearest modes, and the evaluations.
 
     This is the hill-valley test (Ursem 1999). A narrow mode may hold none of the densest points,
     but it holds the densest that do not rise. The densest point stands in until a mode is higher.
@@ -218,19 +218,19 @@ def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours:
     is_mode = known.found & (known.regular | (known.value == known.value.max()))
     counts = xp.append(is_mode, density[top] > known.value.max())
     at = needed(counts | (xp.arange(len(counts)) == counts.argmax()))
-    summits, counts = xp.vstack([known.x, x[:, top]])[at], counts[at]
-    lengths = xp.where(counts, (summits**2).sum(1), np.inf)[:, None]
+    tops, counts = xp.vstack([known.x, x[:, top]])[at], counts[at]
+    lengths = xp.where(counts, (tops**2).sum(1), np.inf)[:, None]
 
     def rises(at: Array | slice, rank: int) -> Array:
-        towards, own = summits.T, x[:, at]
-        if len(summits) > 1:
-            distances = lengths - 2 * matmul(summits, own)
+        towards, own = tops.T, x[:, at]
+        if len(tops) > 1:
+            distances = lengths - 2 * matmul(tops, own)
             towards = towards[:, distances.argsort(0)[rank] if rank else distances.argmin(0)]
         moved = problem.log_posterior(barrier(own + _PULLS[1] * (towards - own)))
         return (moved >= density[at]) & (rank < counts.sum())
 
     rising, cost = rises(np.s_[:], 0), len(density)
-    for rank in range(1, min(neighbours, len(summits))):
+    for rank in range(1, min(neighbours, len(tops))):
         count = len(density) >> rank + 2
         at = xp.argpartition(xp.where(rising, np.inf, -density), count)[:count]
         rising, cost = (

@@ -218,7 +218,7 @@ def _interval_censored(of: Any, value: Array) -> Array:
     high = jnp.where(right & ~left, np.inf, value[..., 1])
     exact = (low == high) & ~left
     between = log_between(base, low, jnp.where(exact, np.inf, high))
-    # Rows of the other kinds take stand-ins that keep the gradients finite.
+    # Rows of the other kinds take substitutes that keep the gradients finite.
     feasible = base.support.feasible_like(low)
     ends = (jnp.where(left & right, end, feasible) for end in (low, high))
     beyond = jnp.logaddexp(*map(log_tail, (base, base), ends, (False, True)))

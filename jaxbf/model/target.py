@@ -286,7 +286,7 @@ class Target:
     def map_children(
         self, function: Callable[..., Any], x: Array, data: Arrays, centring: Centring, *more: Any
     ) -> Any:
-        """`function(bijector, x, centring, *more)` on each child's share; the rest keep `more[0]`."""
+        """`function(bijector, x, centring, *more)` on each child's share; others keep `more[0]`."""
         parts = []
 
         def choose(name: str, _: Distribution, bijector: Bijector) -> Array:

@@ -47,7 +47,7 @@ class Job:
     chunk: int
     """How many data sets go into one call of a program."""
     many: bool
-    """Whether the data sets are enough to repay compiling every phase, and to need a short search."""
+    """Whether the data sets are enough to repay compiling every phase."""
     lengths: Arrays = field(default_factory=dict)
     """The true lengths of the batched entries that are padded."""
     by_length: bool = False
@@ -186,7 +186,7 @@ class Job:
         )
 
     def direct(self, function: Callable, brief: bool, **settings: Any) -> Callable:
-        """For one data set: `function(target, data, *arguments)`, compiled, with little overhead."""
+        """For one data set: `function(target, data, *arguments)`, compiled and quick to call."""
 
         def make() -> SharedProgram:
             return SharedProgram(partial(function, self.target, **settings), brief, PREPARED_ONCE)

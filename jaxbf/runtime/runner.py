@@ -1,7 +1,7 @@
 """The two drivers of a phase, and the choice between them.
 
-The host driver runs a phase in NumPy, one data set at a time, and compiles only the model. The fused
-driver compiles the phase with the model, for a chunk of data sets. They agree to rounding.
+The host driver runs a phase in NumPy, one data set at a time, and compiles only the model. The
+fused driver compiles the phase with the model, for a chunk of data sets. They agree to rounding.
 """
 
 import threading

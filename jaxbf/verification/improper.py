@@ -114,7 +114,7 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
         last = jnp.where(jnp.isfinite(log_mass), np.arange(len(steps)), 0).max()
         # Anywhere else, the density has ended at a wall and not by overflow.
         open_ended = jnp.isin(jnp.asarray(_DISTANCES)[last], np.array([_LAST_LOG, _DISTANCES[-1]]))
-        # An optimisation that stopped short understates its mass, so look back to one that finished.
+        # A search that stopped short understates its mass, so look back to one that finished.
         order = np.arange(len(steps))
         finished = jnp.where(converged & (order < last), order, last - 3).max()
         before = jnp.where((order >= finished) & (order < last), log_mass, -np.inf).max()

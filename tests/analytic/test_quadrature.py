@@ -5,9 +5,9 @@ import numpy as np
 import scipy.special
 
 from jaxbf import Status
-from jaxbf.analytic.evaluation import evaluate
 from jaxbf.analytic.inputs import Checks
 from jaxbf.numerics.quadrature import Window, log_integral
+from jaxbf.runtime.kernels import evaluate
 
 
 def bell(power, reach):

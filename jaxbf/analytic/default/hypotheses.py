@@ -2,10 +2,10 @@
 
 from typing import Literal, TypeAlias
 
-from jaxbf.analytic.evaluation import Kernel, evaluate
 from jaxbf.analytic.inputs import Checks, choose
 from jaxbf.numerics.arrays import Array
 from jaxbf.results.bayes_factor import BayesFactor
+from jaxbf.runtime.kernels import Kernel, evaluate
 
 Alternative: TypeAlias = Literal["two-sided", "greater", "less"]
 

@@ -8,13 +8,13 @@ import numpy as np
 from jaxbf.analytic.default.hypotheses import weigh
 from jaxbf.analytic.default.mixtures import zellner_siow
 from jaxbf.analytic.default.samples import EPSILON, Sample, in_common_units, require_variance
-from jaxbf.analytic.evaluation import evaluate
 from jaxbf.analytic.inputs import Checks, as_design
 from jaxbf.model.frames import as_frame
 from jaxbf.numerics.arrays import Array, namespace
 from jaxbf.numerics.quadrature import Integral
 from jaxbf.results.bayes_factor import BayesFactor
 from jaxbf.results.comparison import Comparison, Membership
+from jaxbf.runtime.kernels import evaluate
 
 MEDIUM_SCALE = math.sqrt(2) / 4
 MAX_SUBSET_PREDICTORS = 20

@@ -47,7 +47,7 @@ class Interval(Elementwise):
 
     @cached_property
     def _ends(self) -> tuple[Array, Array]:
-        """The limits, with a finite stand-in for one that is infinite."""
+        """The limits, with a finite substitute for one that is infinite."""
         huge = np.sqrt(np.finfo(jnp.result_type(float)).max) / 1e4
         return tuple(namespace(end).clip(end * 1.0, -huge, huge) for end in extremes(self.prior))
 

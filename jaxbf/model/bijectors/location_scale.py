@@ -18,7 +18,7 @@ from jaxbf.numerics.linear import MAX_UNROLLED
 class LocationScale(Bijector):
     """value = loc + scale z, with the density taken on z so that a tiny scale does not round.
 
-    With no centring the coordinate is z itself: the non-centred form. A centring standardises by the
+    With no centring the coordinate is z itself: the non-centred form. A centring uses instead the
     mean and spread that the value would have given its parents and Gaussian data. That is centred
     where the data are strong, non-centred where they are weak, and exact for Gaussian data.
     Power-law tails are drawn in by sinh, or no proposal would give weights of finite variance.
@@ -50,7 +50,7 @@ class LocationScale(Bijector):
         return start
 
     def _conditional(self, centring: Centring) -> tuple[Array, Array]:
-        """The spread of z that the centring implies, and its mean for each unit that loc is short."""
+        """The spread of z under the centring, and its mean for each unit that loc is short."""
         strength = centring.root_precision * self.scale
         spread = jax.lax.rsqrt(1 + strength**2)
         return spread, (spread * strength) * (spread * centring.root_precision)

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import accumulate
 from operator import or_
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbf.analytic.inputs import Checks
 from jaxbf.model.sizes import require_feasible
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.quadrature import TOLERANCE, Integral
@@ -33,6 +32,11 @@ _CPU_BLOCK = 512
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**15, 2**20
 _LARGEST_ERROR = 0.01
 """Above this, two quadrature rules differ too much for their difference to measure the error."""
+
+
+class Checks(Protocol):
+    failures: list[Array]
+    """For each check of the inputs, the data sets that fail it."""
 
 
 def evaluate(
