@@ -15,12 +15,12 @@ from benchmarks.cases.studies import batch_of
 from benchmarks.harness.timing import best_seconds
 from benchmarks.peers.samplers import unconstrained
 from benchmarks.peers.studies import bridged_nuts, on_every_core
-from jaxbf.runtime.programs import on_cpu
-from jaxbf.runtime.workers import worker_count
+from jaxbf.internals import BATCHED_LAPACK_CAN_DEADLOCK
+from jaxbf.runtime.devices import on_cpu, worker_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbf.UnreliableWarning")
 
-MANY, FEW = (2**13 * worker_count(), 2**7 * worker_count()) if on_cpu() else (2**21, 2**14)
+MANY, FEW = (2**13 * worker_count(), 2**6 * worker_count()) if on_cpu() else (2**21, 2**14)
 
 
 @cache
@@ -45,7 +45,9 @@ def rival(name, nested=False):
         return bridged_nuts(key, lambda x: log_prior(x) + likelihood(x), zero)
 
     data = batch_of(case.generate, FEW)
-    runs = [partial(on_every_core(estimate, together), data) for together in (1, 8)]
+    # Its batched factorisations would deadlock.
+    widths = (1,) if BATCHED_LAPACK_CAN_DEADLOCK and name == "regression" else (1, 8)
+    runs = [partial(on_every_core(estimate, together), data) for together in widths]
     return 1e6 * min(best_seconds(run, 1) for run in runs) / FEW, runs[0]()
 
 

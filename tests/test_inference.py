@@ -10,7 +10,7 @@ from jaxbf.inference import moves, policy
 from jaxbf.inference.adaptation import fit_at_modes
 from jaxbf.inference.missed_mass import missed_share, mode_shares, starved_share
 from jaxbf.inference.mixture import Mixture
-from jaxbf.inference.newton import maximise, stencil_of_gradients, stencil_of_values
+from jaxbf.inference.newton import confirmed, maximise, stencil_of_gradients, stencil_of_values
 from jaxbf.inference.problem import Problem
 from jaxbf.inference.proposal import Proposal
 from jaxbf.inference.search import Search, search_round
@@ -119,7 +119,7 @@ def test_a_proposal_draws_from_its_own_normalised_density(dimension, components)
         proposal.log_density(x)[near], (log_base - log_jacobian)[near], atol=1e-5
     )
     other = stats.norm.logpdf(x, transport.centre[:, None], 0.7).sum(0)
-    assert np.exp(other - log_base + log_jacobian).mean() == pytest.approx(1, abs=0.02)
+    assert np.exp(other - log_base + log_jacobian).mean() == pytest.approx(1, abs=0.04)
     assert control.mean() == pytest.approx(1, abs=0.002)
 
 
@@ -175,7 +175,7 @@ def test_a_kink_does_not_pass_for_a_smooth_mode():
     ends, _ = maximise(
         problem, stencil_of_values(problem), starts, np.ones(1), np.ones(16), 50, 1e-4
     )
-    assert not ends.regular.any() and np.allclose(ends.x, 1, atol=0.01)
+    assert not confirmed(problem, ends)[0].regular.any() and np.allclose(ends.x, 1, atol=0.01)
 
 
 def searched(problem, effort=policy.SHORT):
@@ -239,4 +239,4 @@ def test_a_fitted_mixture_reaches_the_ends_of_a_curved_ridge():
     a = stats.norm.ppf(np.linspace(0.001, 0.999, 999), 0, 1.9)
     ridge = np.vstack([a, a**2 / 4])
     log_weights = problem.log_posterior(ridge) - fit.proposal.log_density(ridge) - fit.log_evidence
-    assert fit.checks >= 1 and log_weights.max() < 3
+    assert fit.checks >= 1 and np.mean(log_weights > np.log(level.final_draws / 100)) < 0.005

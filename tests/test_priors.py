@@ -304,7 +304,7 @@ def test_each_data_set_has_its_prior_checked():
 
 def test_float32_priors_are_computed_in_float64():
     target = target_of(dist.Gamma(np.float32([3e6]), np.float32(1e6)))
-    _, log_prior = jax.jit(target.place)(np.log([3.0]), {})
+    _, log_prior = jax.jit(target.constrain)(np.log([3.0]), {})
     assert log_prior == pytest.approx(stats.gamma(3e6, scale=1e-6).logpdf(3) + np.log(3), abs=1e-6)
 
 

@@ -116,13 +116,17 @@ class Mixture(NamedTuple):
         distances = map_leading(xp, lambda *own: _distances(*own, x), self.centres, inverses)
         return (xp.log(self.weights) - self.log_dets)[:, None] - distances / 2
 
+    def serving(self, x: Array) -> "Mixture":
+        """For each point, the component with the greatest claim on it."""
+        return select(self, self._log_claims(x).argmax(0))
+
     def split(self, at: Array, count: Array) -> "Mixture":
         """With new components at that many of these points, of which there is one for each place.
 
         Each is shaped like the one that now serves its point, but narrower.
         """
         xp, (dimension, places) = namespace(self, at), at.shape
-        nearest = select(self, self._log_claims(at).argmax(0))
+        nearest = self.serving(at)
         # A draw lies far from the centre in many dimensions, though few of them call for it.
         centres = nearest.centres + (at.T - nearest.centres) * min(1, np.sqrt(4 / dimension))
         scales = nearest.scales * max(0.6, 1 - 1 / dimension)

@@ -46,11 +46,13 @@ def sweep_size(problem: Problem) -> int:
     return DE_STEPS + 1 + (LEAPFROG_STEPS + 1) * uses_hmc(problem)
 
 
-def sweep(problem: Problem, seed: Array, chains: Chains, beta: Array) -> Chains:
+def sweep(
+    problem: Problem, seed: Array, chains: Chains, beta: Array, scales: Array | None = None
+) -> Chains:
     """A phase: a trajectory of HMC, if the model suits it, and some steps of DE-MC."""
     if uses_hmc(problem):
         chains = hmc(problem, derive(seed, "hmc"), chains, beta)
-    return de_mc(problem, seed, chains, beta)
+    return de_mc(problem, seed, chains, beta, scales)
 
 
 def _tuned(size: Array, excess_acceptance: Array) -> Array:
@@ -58,11 +60,14 @@ def _tuned(size: Array, excess_acceptance: Array) -> Array:
     return xp.minimum(size * xp.exp(3 * excess_acceptance), 1.0)
 
 
-def de_mc(problem: Problem, seed: Array, chains: Chains, beta: Array) -> Chains:
+def de_mc(
+    problem: Problem, seed: Array, chains: Chains, beta: Array, scales: Array | None
+) -> Chains:
     """Differential evolution (ter Braak 2006): step by the difference of two other chains.
 
     It needs no gradient. A whole difference can jump between modes, and a difference in only a
-    few coordinates can change one integer or one period.
+    few coordinates can change one integer or one period. Neither follows a thin, curved ridge, so
+    if each chain has a local scale, some steps are a random walk in that.
     """
     xp, (dimension, count) = problem.xp, chains.x.shape
     guides = chains.x.reshape(dimension, 2, -1)[:, ::-1]
@@ -78,7 +83,11 @@ def de_mc(problem: Problem, seed: Array, chains: Chains, beta: Array) -> Chains:
         factor = xp.where(tuned, now.de_size * xp.exp(3 * spread - 1.5), free)
         # Step 0 only evaluates the chains, so that the density is compiled once.
         factor = barrier(xp.where(sign < 0.5, factor, -factor) * (index > 0))
-        x = barrier(now.x + xp.where(partial & (choice > 1.3 / dimension), 0, factor * difference))
+        change = xp.where(partial & (choice > 1.3 / dimension), 0, factor * difference)
+        if scales is not None:
+            walk = (index > 0) * xp.exp(2 * spread) * (scales * (choice - 0.5)).sum(1)
+            change, tuned = xp.where((kind > 0.25) & (kind < 0.85), walk, change), kind <= 0.25
+        x = barrier(now.x + change)
         log_prior, log_likelihood = problem.log_densities(x)
         gain = possible(log_prior + beta * log_likelihood)
         gain -= possible(now.log_prior + beta * now.log_likelihood)
@@ -90,10 +99,10 @@ def de_mc(problem: Problem, seed: Array, chains: Chains, beta: Array) -> Chains:
             log_likelihood=xp.where(accept, log_likelihood, now.log_likelihood),
             broken=xp.where(broken.any(), x[:, broken.argmax()], now.broken),
         )
-        return now, accepted + (accept & tuned & (index > 0))
+        return now, accepted + (accept & tuned) * (index > 0) / tuned.mean(dtype=float)
 
     moved, accepted = fori_loop(xp, 0, DE_STEPS + 1, step, (chains, xp.zeros(count)))
-    acceptance = accepted.mean() / (0.55 * DE_STEPS)
+    acceptance = accepted.mean() / DE_STEPS
     return moved._replace(de_size=_tuned(moved.de_size, acceptance - DE_ACCEPTANCE))
 
 

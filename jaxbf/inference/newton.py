@@ -18,6 +18,7 @@ from jaxbf.numerics.loops import fori_loop, while_loop
 MAX_GROWTH = 8.0
 """Of the scale in one step, along a direction with little curvature."""
 LIGHT_DEPTH = 25.0
+MAX_RETAKES = 2
 MAX_ELIMINATED = 24
 """Above this dimension, a library's eigenvalues are quicker than elimination."""
 
@@ -47,6 +48,7 @@ class _State(NamedTuple):
     regular: Array
     radius: Array
     stretch: Array
+    retakes: Array
     going: Array
     steps: Array
     evaluations: Array
@@ -133,9 +135,7 @@ def maximise(
         fraction = xp.fmin(now.stretch, now.radius / length)
         x = now.x + (now.scale * (fraction * now.slope)).sum(1)
         noise = 16 * problem.epsilon * xp.where(now.steps > 0, abs(now.value) + 1, 100)
-        # At a kink the curvature depends on the spacing, so alternating it exposes one.
         spacing = (noise ** (1 / (2 * stencil.order))).clip(1e-3 ** (3 - stencil.order), 0.1)
-        spacing *= 1 + 2 * (now.steps % 2)
         at = np.s_[:] if xp is not np or count * stencil.size <= 128 else needed(now.going)
         found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
         value, gradient, hessian = (_scattered(each, at, count) for each in found)
@@ -158,13 +158,20 @@ def maximise(
             first, xp.sqrt(squared), xp.where(gain > expected / 4, widened, now.radius)
         )
         radius = xp.maximum(xp.where(better, radius, length * fraction / 4), 1e-12)
+        # If even a step within the stencil fails, the stencil was too wide, so it is taken again.
+        retake = now.going & ~better & (radius < 10 * spacing) & (now.retakes < MAX_RETAKES)
         done = xp.where(better, regular | flat, radius < 1e-6) | (now.steps + 1 >= max_steps)
-        new = x, value, scale, slope, converged, regular
         return _State(
-            *(xp.where(better, each, old) for each, old in zip(new, now, strict=False)),
-            radius,
+            xp.where(better, x, now.x),
+            xp.where(better, value, now.value),
+            xp.where(better, scale, now.scale * xp.where(retake, 0.03, 1)),
+            xp.where(better, slope, now.slope * ~retake),
+            xp.where(better, converged, now.converged),
+            xp.where(better, regular, now.regular),
+            xp.where(retake, 1.0, radius),
             # On an exponential wall each Newton step gains more than it expects, and too little.
             xp.where(better & (gain > 1.1 * expected) & (length > 3), 2 * now.stretch, 1.0),
+            now.retakes + retake,
             now.going & ~done,
             now.steps + 1,
             now.evaluations + now.going,
@@ -172,19 +179,8 @@ def maximise(
 
     ones, no, zero = xp.ones(count), xp.zeros(count, bool), xp.zeros(count, int)
     scale, going = xp.diag(spread)[..., None] * ones, ~xp.isnan(starts.sum(0))
-    state = _State(
-        starts,
-        -np.inf * ones,
-        scale,
-        0 * ones * spread[:, None],
-        no,
-        no,
-        ones,
-        ones,
-        going,
-        zero[0],
-        zero,
-    )
+    nowhere = starts, -np.inf * ones, scale, xp.zeros(starts.shape), no, no
+    state = _State(*nowhere, ones, ones, zero, going, zero[0], zero)
     end = while_loop(
         xp, lambda now: now.going.any() & (now.regular.sum() < (quorum or count)), step, state
     )
@@ -192,6 +188,23 @@ def maximise(
     scale = lower_root(scale) if len(starts) > MAX_ELIMINATED else scale
     optima = Optima(end.x.T, end.value, scale, end.converged, end.regular)
     return optima, stencil.size * end.evaluations.sum()
+
+
+def confirmed(problem: Problem, optima: Optima) -> tuple[Optima, int]:
+    """Checked half a standard deviation out along each axis, with the evaluations.
+
+    A kink passes for a very sharp peak, but the density hardly falls over that peak's width. And
+    the gradient as written can lead into rounding noise, which the compiled density marks.
+    """
+    xp, (count, dimension) = problem.xp, optima.x.shape
+    steps = xp.concatenate([0 * optima.scale[..., :1], optima.scale / 2, -optima.scale / 2], -1)
+    points = (optima.x[..., None] + steps).transpose(1, 2, 0).reshape(dimension, -1)
+    values = problem.log_posterior(barrier(points)).reshape(-1, count)
+    curvatures = 4 * (2 * values[0] - values[1 : dimension + 1] - values[dimension + 1 :])
+    value = xp.where(values[0] > -np.inf, optima.value, -np.inf)
+    return optima._replace(
+        value=value, regular=optima.regular & (curvatures.min(0) > 0.2)
+    ), values.size
 
 
 def _scattered(values: Array, at: Array | slice, count: int) -> Array:

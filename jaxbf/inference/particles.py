@@ -80,8 +80,12 @@ def posterior_draws(
     # Both halves of the population get a like share of each source.
     chains = moves.Chains.at(xp.hstack([y, drawn])[:, chosen.reshape(-1, 2).T.ravel()])
 
+    # Without HMC, only a local scale can follow a ridge.
+    few = problem.dimension < policy.MIN_HMC_DIMENSION
+    scales = mixture.serving(chains.x).scales.transpose(1, 2, 0) if few else None
+
     def move(index: Array, chains: moves.Chains) -> moves.Chains:
-        return moves.sweep(problem, derive(seed, "moves", index), chains, 1.0)
+        return moves.sweep(problem, derive(seed, "moves", index), chains, 1.0, scales)
 
     chains = fori_loop(xp, 0, level.sweeps, move, chains)
     density = possible(chains.log_prior + chains.log_likelihood)

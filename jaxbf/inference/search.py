@@ -7,7 +7,13 @@ import numpy as np
 from jaxbf.inference import policy
 from jaxbf.inference.missed_mass import missed_share
 from jaxbf.inference.modes import Modes, heaviest, merge
-from jaxbf.inference.newton import Optima, maximise, stencil_of_gradients, stencil_of_values
+from jaxbf.inference.newton import (
+    Optima,
+    confirmed,
+    maximise,
+    stencil_of_gradients,
+    stencil_of_values,
+)
 from jaxbf.inference.policy import Effort
 from jaxbf.inference.problem import Problem, possible, unnormalised
 from jaxbf.numerics import radial
@@ -138,22 +144,10 @@ def _optimise(
     stencil = (stencil_of_gradients if by_gradient else stencil_of_values)(problem)
     power = xp.where(weak, policy.WEAK_PRIOR_POWER, 1.0)
     steps = xp.where(weak, effort.steps // 3, effort.steps)
-    ends, cost = maximise(
-        problem,
-        stencil,
-        starts,
-        spread,
-        power,
-        steps,
-        effort.tolerance,
-        effort.quorum,
-        known.value.max(),
-    )
-    if by_gradient:
-        # The model as written can lead into rounding noise, which its compiled form marks.
-        sound = problem.log_posterior(ends.x.T) > -np.inf
-        ends = ends._replace(value=xp.where(sound, ends.value, -np.inf))
-    return ends, cost
+    limits = effort.tolerance, effort.quorum, known.value.max()
+    ends, cost = maximise(problem, stencil, starts, spread, power, steps, *limits)
+    ends, probes = confirmed(problem, ends)
+    return ends, cost + probes
 
 
 def _screened_points(problem: Problem, seed: Array, search: Search, effort: Effort) -> tuple:

@@ -128,7 +128,7 @@ class HostProblem(_ModelProblem):
             lanes, capacity = _sizes(work, self.target.cost.width, self.dimension)
             objective = self.objective if method in _DENSITIES else Target.log_densities
             settings = {"method": method, "lanes": lanes, "objective": objective}
-            brief = method != "log_densities" and work < 3000
+            brief = work < (500 if method in _DENSITIES else 3000)
             self._programs[method] = (
                 self._job.direct(_over_blocks, brief, **settings),
                 lanes,

@@ -154,7 +154,7 @@ class Experiment:
         return [self._model_trace(Target.of(model, data)) for model in analysis]
 
     def _model_trace(self, target: Target) -> Trace:
-        densities = partial(target.log_densities, frame=None)
+        densities = partial(target.log_densities, centring=None)
         trace = self._analyser.trace(densities, target.origin, target.layout)
         return trace._replace(description=f"{trace.description} {target.model.name!r}")
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxbf
 from jaxbf import Model, Status, UnreliableWarning
-from jaxbf.api import jumping
+from jaxbf.api.product_space import _run
 from jaxbf.results.fits import Convergence
 from tests.checks import assert_right
 from tests.routes.cases import FLAT, LINE, NORMAL, REGRESSION, Conjugate, assert_covers
@@ -43,7 +43,7 @@ def test_product_space_over_three_models_and_a_batch():
 def test_the_chains_correct_a_wrong_weight():
     generator = np.random.default_rng(0)
     log_weights = generator.normal(-0.5, 1, (2, 1000, 256)) + np.array([1.0, 0])[:, None, None]
-    shifts, errors, _ = jumping._run(log_weights, generator)
+    shifts, errors, _ = _run(log_weights, generator)
     assert abs(shifts[0] - shifts[1] - 1) < 4 * np.hypot(*errors) < 0.05
 
 
