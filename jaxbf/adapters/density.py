@@ -63,4 +63,5 @@ class Density(Distribution):
             return value + going, jnp.where(going, left - mass, -1.0), going.any()
 
         lowest = jnp.full(self.batch_shape, self.support.lower_bound, int)
-        return jax.lax.while_loop(lambda state: state[2], step, (lowest, quantile, True))[0]
+        start: tuple[Array, Array, Array] = lowest, quantile, jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[2], step, start)[0]

@@ -112,7 +112,7 @@ def _evidence(
 ) -> Evidence:
     """`observed` is the name of the observations, and their values along a last axis."""
     log_evidence, error, status = evaluate(kernel, checks, *values, vectors=vectors)
-    (entry, data), fingerprints = observed, {}
+    (entry, data), fingerprints = observed, dict[str, Array]()
     if not is_traced(data, log_evidence) and data.size:
         checksums = fingerprint(np.reshape(data, (-1, data.shape[-1]))).reshape(data.shape[:-1])
         fingerprints[entry] = np.broadcast_to(checksums, np.shape(log_evidence))

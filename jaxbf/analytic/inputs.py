@@ -133,7 +133,7 @@ class Checks:
         message = "{} has missing values (NaN). Remove those observations{}."
         self.require((values == values).all(axes), message, name, remedy)
         message = "{} has infinite values. Remove those observations."
-        self.require((abs(values) != np.inf).all(axes), message, name)
+        self.require(((values != np.inf) & (values != -np.inf)).all(axes), message, name)
 
     def successes_in_trials(self, successes: Any, trials: Any) -> tuple[Array, Array]:
         """Binomial data, as the numbers of successes and of failures."""

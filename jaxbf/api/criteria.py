@@ -110,7 +110,7 @@ def _means(target: Target, name: str, values: Array) -> Array:
 
 def _jackknife(values: Array) -> Array:
     """Means along axis 1: of all draws, then without each run of (autocorrelated) neighbours."""
-    runs = np.array_split(np.moveaxis(values * 1.0, 1, 0), GROUPS)
+    runs = np.array_split(np.moveaxis(np.asarray(values * 1.0), 1, 0), GROUPS)
     total, count = sum(run.sum(0) for run in runs), values.shape[1]
     return np.stack([total / count, *((total - r.sum(0)) / (count - len(r)) for r in runs)], 1)
 

@@ -232,7 +232,7 @@ def _check_values(job: Job, is_batch: bool) -> Checked:
     data, used = job.data, job.usage()
     invalid = checks.invalid_data_sets(data, used, job.size)
     invalid = invalid | misindexed_data_sets(job.strays())
-    fingerprints = {}
+    fingerprints: dict[str, Array] = {}
     if not job.is_traced:
         for name in data if job.target.observed is None else job.target.observed:
             found = fingerprint(data[name], used[name].kept if name in used else None)

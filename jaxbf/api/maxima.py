@@ -74,7 +74,7 @@ def _users_density(
     return sum(log_priors), target.log_likelihood(parameters, data)
 
 
-def _maximise(checked: Checked, objective: Objective) -> tuple[Array, ...]:
+def _maximise(checked: Checked, objective: Objective) -> tuple:
     """The parameters, the maximum, the number of observations and the status."""
     check_dimension(checked.job)
     parameters, value, terms, settled = checked.on_valid(partial(_search, objective=objective))

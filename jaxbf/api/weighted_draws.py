@@ -66,7 +66,7 @@ def _is_arranged(places: Array, measures: Array, rows: Array) -> bool:
     """
     stride = len(places) // 4096 + 1
     place = _standard_ranks(places[::stride, None])
-    drift = abs(place.T @ _standard_ranks(measures[::stride])).max()
+    drift = np.abs(place.T @ _standard_ranks(measures[::stride])).max()
     if drift > SORTED or drift < DRIFTING or len(rows) < 4 * LAG:
         return bool(drift > SORTED)
     ranks = _standard_ranks(rows)

@@ -99,7 +99,7 @@ class _Run:
             case "max" | "min":
                 first = (_clipped(a) > _clipped(b)) == (name == "max")
                 sign, log = (jnp.where(first, *pair) for pair in zip(a, b, strict=True))
-                return _Wide(sign * abs(a.sign * b.sign), log)
+                return _Wide(sign * jnp.abs(a.sign * b.sign), log)
             case "reduce_sum":
                 return _sum(a, params["axes"])
             case "reduce_prod":

@@ -79,7 +79,9 @@ class _Loop:
                 logs += whole[id(scale)] * special.log(factor)
             return [sums[0] + terms, logs]
 
-        zeros = [jnp.zeros((*rows, *self.shape[1:], lanes), dtype) for rows in ([self.block], [])]
+        zeros: list[Array] = [
+            jnp.zeros((*rows, *self.shape[1:], lanes), dtype) for rows in ([self.block], [])
+        ]
         terms, logs = (
             step(0, zeros) if self.steps == 1 else lax.fori_loop(0, self.steps, step, zeros)
         )

@@ -195,7 +195,7 @@ class Attempts:
 
     def _search_again(self, search: Search, starts: Array | None) -> tuple[Search, Array]:
         wider, settled = search_widely(
-            self.runner, search, search.evaluations + self.left / 4, starts
+            self.runner, search, int(search.evaluations[0]) + self.left / 4, starts
         )
         self._charge(search=wider.evaluations - search.evaluations)
         return wider, settled

@@ -117,7 +117,7 @@ class Bridge(Method):
         )
         best = rows[given.sample[..., -1].argmax()]
         probed = np.vstack([best, proposed.broken]).T
-        probed = problem.uncentred(probed) if proposed.broken.size else probed
+        probed = np.asarray(problem.uncentred(probed)) if proposed.broken.size else probed
         harmful, nan_at = select(judge_nans(runner, probed[:, 0], probed[:, 1:]), 0)
         rounding = rounding_error(job, np.array([span.log_evidence]))[0]
         needed = max(100, 4 * dimension)

@@ -53,8 +53,8 @@ class FinalRun:
         summary = average.summary(draws)
         estimate = _checked(weigh(average, summary, draws, doubt), summary, draws, held_out)
         spent, error = spent + draws, estimate.standard_error
-        scarcity = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws
-        scarcity = scarcity / summary.effective_sample_size
+        wanted = EFFECTIVE_DRAWS_PER_POSTERIOR_DRAW * self.posterior_draws
+        scarcity = wanted / summary.effective_sample_size
         power = policy.error_power(runner.target.dimension)
         growth = np.fmax((error / (policy.ERROR_MARGIN * self.tolerance)) ** power, scarcity)
         sound = estimate.diagnosis == Diagnosis.NONE

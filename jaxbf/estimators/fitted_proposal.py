@@ -102,7 +102,7 @@ def _fit(runner: Runner, search: Search, uncentred: Array) -> FittedProposal:
         return density[::4] - candidate.log_density(held_out)
 
     def spread(candidate: FittedProposal) -> float:
-        return log_weights(candidate).var()
+        return float(log_weights(candidate).var())
 
     start = min((each._replace(normal=True) for each in candidates), key=spread)
     centre, scale = start.proposal.transport[:2]

@@ -66,7 +66,8 @@ def temper_islands(
     weights = shares(run.log_evidence)
     rounding = rounding_error(runner.job, log_evidence)
     error = np.hypot(WIDENING * np.std(weights, ddof=1) * np.sqrt(ISLANDS), rounding)
-    x = pooled = np.full((problem.dimension, max(draws, 1)), np.nan)
+    x: Array = np.full((problem.dimension, max(draws, 1)), np.nan)
+    pooled = x
     neglected = False
     if finished:
         pooled = run.chains.x[:, run.resampled(np.repeat(weights, size), max(draws, particles))]

@@ -116,6 +116,6 @@ def nan_edges(densities: Callable, best: Array, broken: Array) -> tuple[Array, A
         ends = x[lines, last], x[lines, jnp.minimum(last + 1, len(fractions) - 1)]
         return ends, (values[0, 0], values[lines, last])
 
-    start = jnp.broadcast_to(best, broken.shape), broken
+    start: tuple[Array, Array] = jnp.broadcast_to(best, broken.shape), broken
     (edges, _), (peak, edge) = jax.lax.scan(close_in, start, length=3)
     return edges, jnp.nan_to_num(peak[0] - edge[-1], nan=-np.inf)

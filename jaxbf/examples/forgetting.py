@@ -81,4 +81,4 @@ def draw(left: Any, right: Any) -> None:
     method = jaxbf.MonteCarlo(1_000_000, sequence="random")
     running = jaxbf.convergence(exponential, power, DATA, method=method)
     truth = jaxbf.bayes_factor(exponential, power, DATA, method=jaxbf.Grid(1000)).log_bf
-    jaxbf.plot.convergence(running, truth=truth, ax=right).set_title("Random prior draws")
+    jaxbf.plot.convergence(running, truth=float(truth), ax=right).set_title("Random prior draws")

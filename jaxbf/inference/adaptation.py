@@ -51,7 +51,7 @@ class _Rounds(NamedTuple):
     stalled: Array
     """For how many rounds that has hardly fallen; infinite once it is good enough."""
     log_evidence: Array
-    count: Array
+    rounds: Array
 
 
 def fit_at_modes(
@@ -75,7 +75,7 @@ def fit_and_check(
     them. A first fit uses the known particles, if there are any."""
     assert proposal.mixture is not None
     xp, mixture, problem = problem.xp, proposal.mixture, Transported(problem, proposal.transport)
-    zero, spent = xp.zeros((), int), 0
+    zero = spent = xp.zeros((), int)
     log_evidence, checks = xp.zeros(()), zero
     if known is not None:
         found = _adapt(problem, derive(seed, "known"), mixture, known, level.rounds, level)
@@ -83,7 +83,7 @@ def fit_and_check(
             found.best,
             found.log_evidence,
             zero + 1,
-            found.count * level.draws,
+            found.rounds * level.draws,
         )
 
     def step(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
@@ -95,14 +95,14 @@ def fit_and_check(
         going = ~passes & (fit.checks < level.checks) & (fit.adaptation + fit.mcmc < budget)
         found = _adapt(problem, derive(own, "fit"), mixture, particles, level.rounds * going, level)
         # A mixture that was good as it stood has not been fitted to these particles.
-        changed = going & ~((found.count == 1) & (found.stalled == np.inf) & (fit.checks == 0))
+        changed = going & ~((found.rounds == 1) & (found.stalled == np.inf) & (fit.checks == 0))
         return Fit(
             Proposal(proposal.transport, _either(changed, found.best, mixture)),
             particles,
             xp.where(going, found.log_evidence, fit.log_evidence),
             prior_ess,
             fit.checks + changed,
-            fit.adaptation + found.count * level.draws,
+            fit.adaptation + found.rounds * level.draws,
             fit.mcmc + posterior_draws_cost(problem, level),
         ), changed
 
@@ -138,7 +138,7 @@ def _adapt(
     xp, dimension, count = problem.xp, problem.dimension, level.draws
 
     def step(now: _Rounds) -> _Rounds:
-        mixture, own = now.mixture.evened(0.2), derive(seed, now.count)
+        mixture, own = now.mixture.evened(0.2), derive(seed, now.rounds)
         drawn, _, log_weights = weighted_draws(problem, own, mixture, count)
         at_particles = particles.log_density - mixture.log_density(particles.y)
         log_mean = log_sum_exp(log_weights) - np.log(count)
@@ -159,11 +159,11 @@ def _adapt(
             y = xp.nan_to_num(xp.hstack([particles.y, drawn])[:, at])
             mixture = _enriched(own, mixture, y, weights[at], log_costs[at], level)
             mixture = mixture.refitted(y, weights[at], EM_STEPS * (stalled < 2))
-        return _Rounds(mixture, best, xp.fmin(cost, now.cost), stalled, log_mean, now.count + 1)
+        return _Rounds(mixture, best, xp.fmin(cost, now.cost), stalled, log_mean, now.rounds + 1)
 
     zero = xp.zeros(())
     start = _Rounds(mixture, mixture, zero + np.inf, zero, zero, xp.zeros((), int))
-    return while_loop(xp, lambda now: (now.stalled < 2) & (now.count < rounds), step, start)
+    return while_loop(xp, lambda now: (now.stalled < 2) & (now.rounds < rounds), step, start)
 
 
 def _enriched(
@@ -175,7 +175,7 @@ def _enriched(
     added = xp.minimum(informed, xp.clip(mixture.used, 3, MAX_NEW_COMPONENTS)).astype(int)
     if xp is np:
         mixture = mixture.with_places(
-            max(mixture.used, min(mixture.used + added, level.components))
+            int(np.clip(level.components, mixture.used, mixture.used + max(added, 0)))
         )
     totals = xp.cumsum(weights * xp.exp(xp.minimum(log_costs, 5)))
     offsets = uniforms(derive(seed, "split"), 1, len(mixture.weights))[0]

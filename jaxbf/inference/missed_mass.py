@@ -47,7 +47,8 @@ def mode_shares(
         ratio = np.mean(np.exp(np.minimum(excess, 1)) * (squares < core))
         held = np.mean(((triangular_inverse(scale) @ (x - centre)) ** 2).sum(0) < core)
         found.append((ratio * np.exp(min(modes.log_mass[k] - log_evidence, 20)), held))
-    return tuple(np.reshape(found, (-1, 2)).T)
+    masses, visits = np.reshape(found, (-1, 2)).T
+    return masses, visits
 
 
 def starved_share(masses: Array, held: Array) -> float:

@@ -1,5 +1,6 @@
 """Mixtures of heavy-tailed ellipsoids, fitted to weighted columns by EM."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class Mixture(NamedTuple):
 
     def joined(self, other: "Mixture", share: float) -> "Mixture":
         """Both sets of components, the other's holding that share of the weight."""
-        own, weights = self.with_places(self.used), share * other.weights / other.weights.sum()
+        own, weights = self.with_places(int(self.used)), share * other.weights / other.weights.sum()
         return concatenate(
             [own._replace(weights=own.weights * (1 - share)), other._replace(weights=weights)]
         )
@@ -113,7 +114,7 @@ class Mixture(NamedTuple):
         """Of each component on each point, up to a constant, as if the components were normal."""
         xp = namespace(self, x)
         inverses = triangular_inverse(self.scales)
-        distances = map_leading(xp, lambda *own: _distances(*own, x), self.centres, inverses)
+        distances = map_leading(xp, partial(_distances, x=x), self.centres, inverses)
         return (xp.log(self.weights) - self.log_dets)[:, None] - distances / 2
 
     def serving(self, x: Array) -> "Mixture":
@@ -143,7 +144,7 @@ class Mixture(NamedTuple):
         def step(_: Array, now: Mixture) -> Mixture:
             claims = xp.nan_to_num(shares(now._log_claims(x), 0) * weights) / typical
             parts = now.centres, now.scales, triangular_inverse(now.scales), claims
-            centres, scales = map_leading(xp, lambda *own: _refit(*own, x), *parts)
+            centres, scales = map_leading(xp, partial(_refit, x=x), *parts)
             totals = (claims.sum(1) + 1e-9 * claims.sum()) * (now.weights > 0)
             return Mixture(totals / totals.sum(), centres, scales)
 

@@ -33,7 +33,7 @@ class Chains(NamedTuple):
         """Their densities are unknown until they have been moved."""
         xp = namespace(x)
         unknown, sizes = xp.zeros(x.shape[1]), xp.asarray([len(x) ** -0.5, 0.4])
-        return Chains(x, unknown, unknown, *sizes, xp.full(len(x), np.nan))
+        return Chains(x, unknown, unknown, sizes[0], sizes[1], xp.full(len(x), np.nan))
 
 
 def uses_hmc(problem: Problem) -> bool:

@@ -134,7 +134,7 @@ def maximise(
         length = xp.sqrt((now.slope**2).sum(0))
         fraction = xp.fmin(now.stretch, now.radius / length)
         x = now.x + (now.scale * (fraction * now.slope)).sum(1)
-        noise = 16 * problem.epsilon * xp.where(now.steps > 0, abs(now.value) + 1, 100)
+        noise = 16 * problem.epsilon * xp.where(now.steps > 0, xp.abs(now.value) + 1, 100)
         spacing = (noise ** (1 / (2 * stencil.order))).clip(1e-3 ** (3 - stencil.order), 0.1)
         at = np.s_[:] if xp is not np or count * stencil.size <= 128 else needed(now.going)
         found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
@@ -224,23 +224,28 @@ def _whiten(precision: Array, scale: Array, gradient: Array) -> tuple[Array, Arr
     xp, dimension = namespace(precision), len(precision)
     if dimension > MAX_ELIMINATED:
         curvatures, axes = eigh(precision.transpose(2, 0, 1))
-        factors = xp.minimum(abs(curvatures) ** -0.5, MAX_GROWTH)
+        factors = xp.minimum(xp.abs(curvatures) ** -0.5, MAX_GROWTH)
         change = (axes * factors[:, None]).transpose(1, 2, 0)
         slope = (gradient[:, None] * change).sum(0)
         return lane_products(scale, change), slope, (curvatures.min(1), curvatures.max(1))
 
-    order, largest = np.arange(dimension)[:, None], abs(precision).max((0, 1)) + 1e-30
+    order = np.arange(dimension)[:, None]
 
     def eliminate(index: Array, state: tuple) -> tuple:
         """One step of a modified Cholesky factorisation, from the last column to the first."""
         table, least, most = state
         j = dimension - 1 - index
-        raw, row = barrier((table[j, j], table[j] * (order < j)))
-        pivot = xp.maximum(xp.maximum(abs(raw), (row**2).max(0) / largest), MAX_GROWTH**-2)
+        raw, row, diagonal = barrier(
+            (table[j, j], table[j] * (order < j), table[order[:, 0], order[:, 0]])
+        )
+        # A definite matrix's pivots are all above this bound, which keeps the multipliers modest.
+        bound = (row**2 / (xp.maximum(xp.abs(diagonal), xp.abs(row)) + 1e-30)).max(0)
+        pivot = xp.maximum(xp.maximum(xp.abs(raw), bound), MAX_GROWTH**-2)
         change = row / pivot + (order == j) * (1 - pivot**-0.5)
         column, change = barrier((table[:, j, None], change))
         return table - column * change, xp.minimum(least, raw), xp.maximum(most, pivot)
 
-    state = xp.concatenate([precision, scale, gradient[None]]), np.inf + largest, 0 * largest
+    zeros = xp.zeros(precision.shape[-1])
+    state = xp.concatenate([precision, scale, gradient[None]]), np.inf + zeros, zeros
     table, least, most = fori_loop(np if dimension <= 4 else xp, 0, dimension, eliminate, state)
     return table[dimension:-1], table[-1], (least, most)

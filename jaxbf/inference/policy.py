@@ -1,7 +1,7 @@
 """How hard the estimators work, and what they accept. Each threshold names what needs it."""
 
 import math
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 
 class Effort(NamedTuple):
@@ -159,7 +159,7 @@ def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:
     """The first run from a Laplace proposal, which is usually enough."""
     if many:
         return 2 ** min(max(6 + dimension.bit_length(), 10), 13)
-    return 2 ** (12 + (dimension > 20) + (tolerance < 0.003))
+    return 2 ** (12 + (dimension <= 4 or dimension > 20) + (tolerance < 0.003))
 
 
 def error_power(dimension: int) -> float:
@@ -167,7 +167,7 @@ def error_power(dimension: int) -> float:
     return 1.4 if dimension <= 3 else 2.0
 
 
-def max_benign_weight(draws: int) -> float:
+def max_benign_weight(draws: Any) -> Any:
     """Over the mean. A larger one may be the near end of a curved ridge that is never drawn."""
     return 4 + draws**0.25
 

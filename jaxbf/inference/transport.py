@@ -63,7 +63,7 @@ class Coupling(NamedTuple):
         direct = gradient * xp.exp(self._terms(v)[0])
         linear, square = xp.split(self.scalings.T @ (v * direct + 1), 2)
         through = linear + 2 * v[:count] * (square + self.bends.T @ gradient)
-        through = xp.where(abs(v[:count]) < LEAD_REACH, through, 0)
+        through = xp.where(xp.abs(v[:count]) < LEAD_REACH, through, 0)
         return xp.concatenate([direct[:count] + through, direct[count:]])
 
 
@@ -89,7 +89,7 @@ class Transport(NamedTuple):
         """The images of these columns, and the log of the Jacobian."""
         log_jacobian = self.log_det
         if self.tails is not None:
-            excess = self._rates(y) * abs(y)
+            excess = self._rates(y) * namespace(y).abs(y)
             y = barrier(y * (1 + excess))
             log_jacobian = log_jacobian + column_sums(special.log(1 + 2 * excess))
         if self.coupling is not None:
@@ -104,14 +104,14 @@ class Transport(NamedTuple):
             y, log_slope = self.coupling.inverse(y)
             log_jacobian = log_jacobian + log_slope
         if self.tails is not None:
-            slopes = namespace(y).sqrt(1 + 4 * self._rates(y) * abs(y))
+            slopes = namespace(y).sqrt(1 + 4 * self._rates(y) * namespace(y).abs(y))
             y, log_jacobian = 2 * y / (1 + slopes), log_jacobian + column_sums(special.log(slopes))
         return y, log_jacobian
 
     def pull_back(self, y: Array, gradient: Array) -> Array:
         """The gradient in y of a log density of the images, with the Jacobian."""
         rates = 0 if self.tails is None else self._rates(y)
-        gradient, slopes = self.scale.T @ gradient, 1 + 2 * rates * abs(y)
+        gradient, slopes = self.scale.T @ gradient, 1 + 2 * rates * namespace(y).abs(y)
         if self.coupling is not None:
             gradient = self.coupling.pull_back(y * (1 + slopes) / 2, gradient)
         return gradient * slopes + 2 * rates * namespace(y).sign(y) / slopes

@@ -102,6 +102,7 @@ class Data(Mapping[str, Array]):
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{label} {UNEQUAL_DATA_SETS}") from error
         column = read_column(value, label, ragged=name in self.batch)
+        array: Array
         if column.kind == "labels":
             array, self._levels[name] = column.coded()
         else:

@@ -164,7 +164,8 @@ def _image(ends: tuple[Array, Array], step: transforms.Transform) -> tuple[Array
             low, high = -high, -low
         elif not np.all(np.greater(step.scale, 0)):
             return -np.inf, np.inf
-        return tuple(e if is_endless(e) else step.loc + abs(step.scale) * e for e in (low, high))
+        low, high = (e if is_endless(e) else step.loc + abs(step.scale) * e for e in (low, high))
+        return low, high
     # A transform's codomain follows from the domain that it was told of, which may be too narrow.
     return (-np.inf, np.inf) if type(step) is transforms.AffineTransform else bounds(step.codomain)
 

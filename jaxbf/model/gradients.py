@@ -57,7 +57,7 @@ class Gradients(NamedTuple):
                 slope = unbatched(jax.value_and_grad(total), self.calls_lapack)
                 return jax.vmap(slope, -1, -1)(*own)
             values, pull_back = jax.vjp(lambda x: total(x, *own[1:]), own[0])
-            return values, *pull_back(jnp.ones_like(values))
+            return values, pull_back(jnp.ones_like(values))[0]
 
         # As many at once as fit in cache.
         count, room = x.shape[1], max(1, 2**21 // self.cost)

@@ -25,7 +25,7 @@ def _words(key: Any) -> Array:
 
 def as_key(key: Any) -> Array:
     """A key for `jax.random`."""
-    return jax.random.wrap_key_data(_words(key), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(_words(key)), impl="threefry2x32")
 
 
 def as_seed(key: Any) -> Array:

@@ -130,8 +130,8 @@ def _overwritten(data: Any, groups: Groups, used: list[Array]) -> Arrays:
     """The data, with the first row in use standing in for each that is not."""
 
     def overwrite(value: Array, used: Array) -> Array:
-        stand_in = jnp.nan_to_num(jnp.asarray(value)[used.argmax()], nan=1.0)
-        return jnp.where(with_rank(used, value.ndim), value, stand_in)
+        substitute = jnp.nan_to_num(jnp.asarray(value)[used.argmax()], nan=1.0)
+        return jnp.where(with_rank(used, value.ndim), value, substitute)
 
     pairs = zip(groups, used, strict=True)
     return data | {k: overwrite(data[k], rows) for names, rows in pairs for k in names}
@@ -148,6 +148,6 @@ def _distributions(likelihood: Any, groups: Groups, rows: Rows, p: Arrays, d: Ar
     for name, group in rows.group_of.items():
         kept = Observation(d[str(name)], *unwrap(found[name])).kept
         masks[name] = kept & with_rank(real[group], kept.ndim)
-        used[group].append(masks[name].any(tuple(range(1, kept.ndim))))
+        used[group].append(jnp.any(masks[name], tuple(range(1, kept.ndim))))
     clean = likelihood(p, _overwritten(d, groups, [reduce(jnp.logical_or, each) for each in used]))
     return found | {name: unwrap(clean[name])[0].mask(mask) for name, mask in masks.items()}

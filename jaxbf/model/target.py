@@ -309,7 +309,7 @@ class Target:
 
         return self.map_children(improve, x, data, centring, centring, curvature)
 
-    def convert(self, x: Array, data: Arrays, old: Centring, new: Centring) -> Array:
+    def convert(self, x: Array, data: Arrays, old: Any, new: Centring) -> Array:
         """The same point, in another centring's coordinates."""
 
         def move(bijector: Any, x: Array, old: Centring, _: Array, new: Centring) -> Array:

@@ -30,7 +30,7 @@ class Uniforms:
     def key(self) -> Array:
         """A JAX key, for distributions that can only be sampled."""
         words = (self.take((2,)) * 2.0**32).astype(jnp.uint32)
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
     def log_gamma(self, concentration: Array, shape: tuple[int, ...]) -> Array:
         """The log of a Gamma draw, which does not underflow however small the concentration.

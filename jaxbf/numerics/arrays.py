@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxbf.internals import Tracer
 
-Array: TypeAlias = Any
-"""A NumPy array, a JAX array or a tracer."""
+Array: TypeAlias = np.ndarray | jax.Array | Any
+"""A NumPy array, or a JAX array or tracer. Its uses are checked against both; `Any` lets a Python
+or NumPy scalar stand for one."""
 
 
 def is_traced(*trees: Any) -> bool:

@@ -86,7 +86,7 @@ def eigh(matrices: Array) -> tuple[Array, Array]:
     xp = namespace(matrices)
     symmetric = xp.nan_to_num(matrices + matrices.mT, posinf=0, neginf=0) / 2
     if xp is np:
-        return tuple(np.linalg.eigh(symmetric))
+        return np.linalg.eigh(symmetric)
     one = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
     return jnp.vectorize(one, signature="(n,n)->(n),(n,n)")(symmetric)
 

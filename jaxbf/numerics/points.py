@@ -46,7 +46,7 @@ def _reverse_bits(word: Array) -> Array:
 
 
 @cache
-def _reversed_directions() -> np.ndarray:
+def _reversed_directions() -> Array:
     return _reverse_bits(sobol_directions())
 
 
@@ -124,7 +124,7 @@ class Lattice:
         self._lane_digits = self._digits(jnp.arange(lanes))
 
     def _digits(self, indices: Array) -> list[Array]:
-        digits = []
+        digits: list[Array] = []
         for cells in self.cells:
             digits.append(lax.rem(indices, cells))
             indices = lax.div(indices, cells)
@@ -140,7 +140,8 @@ class Lattice:
     def block(self, step: Array, dtype: Any) -> Array:
         # Adding digits with a carry vectorises; dividing each lane's index does not.
         head = self._digits(jnp.asarray(step, int) * self.lanes)
-        digits, carry = [], False
+        digits: list[Array] = []
+        carry: Array = np.False_
         for start, offset, cells in zip(head, self._lane_digits, self.cells, strict=True):
             digit = start + offset + carry
             carry = digit >= cells

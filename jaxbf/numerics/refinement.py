@@ -23,7 +23,7 @@ def cumulative_mass(
     """
     spread = np.sinh(np.arcsinh(_FURTHEST) * np.linspace(-1, 1, NODES - hints.shape[1]))
     hints = jnp.nan_to_num(hints).clip(-_FURTHEST, _FURTHEST)
-    start = jnp.sort(jnp.hstack([hints, np.tile(spread, (len(hints), 1))]))
+    start: Array = jnp.sort(jnp.hstack([hints, np.tile(spread, (len(hints), 1))]))
 
     def refine(x: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         logs = log_density(x)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +89,7 @@ def _quantile_fit(degree: int) -> tuple[list[float], float, float]:
     top = math.sqrt(1 - math.log(4 * _FARTHEST_TAIL))
     middle, half_width = (top + 1) / 2, (top - 1) / 2
 
-    def ratio(position: Array) -> Array:
+    def ratio(position: Any) -> Any:
         log_product = 1 - (middle + half_width * position) ** 2
         centred = np.sqrt(-np.expm1(log_product))
         return -scipy.special.ndtri(np.exp(log_product) / (2 + 2 * centred)) / centred
@@ -113,4 +114,4 @@ def normal_quantile(u: Array, log: Callable[[Array], Array] = log) -> Array:
 def log_add(a: Array, b: Array) -> Array:
     """log(exp(a) + exp(b))."""
     xp = namespace(a, b)
-    return xp.maximum(a, b) + log(1 + xp.exp(-abs(a - b)))
+    return xp.maximum(a, b) + log(1 + xp.exp(-xp.abs(a - b)))

@@ -67,7 +67,7 @@ def savage_dickey(
     colours = [prior.get_color(), posterior.get_edgecolor()]
     ax.axvline(at, color="0.7", linewidth=0.8, zorder=0)
     ax.scatter([at, at], marks, c=colours, edgecolors="k", zorder=3, clip_on=False)
-    factor = formatting.from_log(result.log_bf, result.standard_error)
+    factor = formatting.from_log(float(result.log_bf), float(result.standard_error))
     correction = f"\nwith a correction of {np.exp(result.log_correction):.3g}"
     title = f"Bayes factor against {name} = {at:g}: {factor}"
     title += correction * bool(result.log_correction) + " (not reliable)" * (not result.reliable)

@@ -113,7 +113,7 @@ def _paths(ax: Axes, study: Study, at: Any, bounds: Array, condition: Condition,
         np.concatenate(each, -2)[..., :runs, :] for each in zip(*blocks, strict=True)
     )
     x, log_bf = look_values(at, reliable.shape[1]), scores[0] - scores[1]
-    outcome, last = stops(scores, reliable, bounds)
+    outcome, last = stops(scores, reliable, np.asarray(bounds))
     for path, end, stop in zip(log_bf, outcome, last, strict=True):
         ax.plot(x[: stop + 1], path[: stop + 1], color=styles[end].colour, alpha=0.4, lw=0.7)
     for end in np.unique(outcome) if bounded or not reliable.all() else ():

@@ -74,7 +74,8 @@ class Comparison(Result):
                 f"The prior odds of '{label}' are 0 or infinite, so no data can change them. Give "
                 "some model on each side a positive prior probability."
             )
-        log_means, variance = [], 0.0
+        log_means: list[Array] = []
+        variance: Array = np.zeros(())
         with np.errstate(divide="ignore", invalid="ignore"):
             for side in sides:
                 joint, prior = self._log_joint[..., side], priors[..., side]

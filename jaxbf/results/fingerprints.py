@@ -11,7 +11,7 @@ from jaxbf.results.result import user_stack_level
 from jaxbf.results.status import UnreliableWarning
 
 
-def fingerprint(value: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+def fingerprint(value: Array, kept: Array | None = None) -> Array:
     """A checksum for each data set of the values that count, in order, whatever their type.
 
     Values are rounded to float32 first, so that a narrower copy of the same data matches.

@@ -127,7 +127,8 @@ class LikelihoodRatio(Result):
         return self._named("log_ratio", "standard_error", "status", "reliable")
 
     def _describe(self) -> str:
+        ratio = formatting.from_log(float(self.log_ratio), float(self.standard_error))
         return (
-            f"{self._title()}: {formatting.from_log(self.log_ratio, self.standard_error)}\n"
+            f"{self._title()}: {ratio}\n"
             "It uses the data twice, to fit and to score, so it favours the more flexible model."
         )

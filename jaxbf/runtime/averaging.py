@@ -64,7 +64,7 @@ class Average:
         """Run `use(problem, integrand, *each, *common, dtype=, **settings)` for every data set."""
         dtype = jax.dtypes.canonicalize_dtype(self.dtype)
         settings |= {"use": use, "build": self.build, "lanes": self.lanes, "dtype": dtype}
-        given = _with_integrand, self.arguments, *each
+        given: tuple = _with_integrand, self.arguments, *each
         if self.host_account is not None:
             return self.runner.run_on_host(self.host_account, *given, common=common, **settings)
         uses_density = self.build is importance_integrand

@@ -29,7 +29,7 @@ def resample(average: Average, count: Array | int, log_mean: Array, draws: int) 
     counts = np.broadcast_to(count, len(log_mean)).tolist()
     found = [
         _resample_one(
-            average.on(runner, select(average.arguments, [i])), counts[i], log_mean[i], draws
+            average.on(runner, select(average.arguments, [i])), counts[i], float(log_mean[i]), draws
         )
         for i, runner in enumerate(average.runner.singly())
     ]

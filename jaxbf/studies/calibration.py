@@ -128,7 +128,7 @@ def calibration(
         return chosen | {TRUTH: truth}
 
     shared = {"method": method, "key": key, "out": out, "executor": executor}
-    return assess(study(models, generate, replications=replications, **shared), prior)
+    return assess(study(models, generate, replications=replications, **shared), np.asarray(prior))
 
 
 def assess(results: Study, prior: np.ndarray) -> Calibration:

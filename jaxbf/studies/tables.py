@@ -32,7 +32,7 @@ class Estimates(NamedTuple):
     status: np.ndarray
     models: Sequence[tuple[np.ndarray, ...]]
     """Each model's `MODEL_FIELDS`; empty if the analysis gives only their ratio."""
-    scalars: Mapping[str, np.ndarray]
+    scalars: Mapping[str, Any]
     """From the generator. These may have one look, which stands for all."""
 
 

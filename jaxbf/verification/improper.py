@@ -90,7 +90,7 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
     def tail_persists(direction: Array) -> Array:
         led = direction != 0
 
-        def step(state: tuple, distances: Array) -> tuple[tuple, Array]:
+        def step(state: tuple, distances: Array) -> tuple[tuple, tuple]:
             (x, trend), (before, distance) = state, distances
 
             def pinned(x: Array) -> tuple[Array, Array]:
@@ -108,9 +108,9 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
             log_mass = top.value + jnp.log(jnp.diag(top.scale)).sum() + jnp.log(distance)
             return (top.x, (top.x - x) / (distance - before)), (log_mass, top.converged)
 
-        origin = jnp.zeros(target.dimension)
+        start: tuple = jnp.zeros(target.dimension), jnp.zeros(target.dimension)
         steps = np.column_stack([np.append(0, _DISTANCES[:-1]), _DISTANCES])
-        _, (log_mass, converged) = lax.scan(step, (origin, origin), steps)
+        _, (log_mass, converged) = lax.scan(step, start, steps)
         last = jnp.where(jnp.isfinite(log_mass), np.arange(len(steps)), 0).max()
         # Anywhere else, the density has ended at a wall and not by overflow.
         open_ended = jnp.isin(jnp.asarray(_DISTANCES)[last], np.array([_LAST_LOG, _DISTANCES[-1]]))
@@ -118,6 +118,14 @@ def _diverges(target: Target, data: Arrays, _seed: Array) -> Array:
         order = np.arange(len(steps))
         finished = jnp.where(converged & (order < last), order, last - 3).max()
         before = jnp.where((order >= finished) & (order < last), log_mass, -np.inf).max()
-        return open_ended & (log_mass[last] > before - 0.1)
+        # If none of the last few finished, they may have stopped anywhere.
+        recent = (order >= last - 3) & (order < last)
+        erratic = ~(converged & recent).any() & (
+            jnp.where(recent, log_mass, np.inf).min() < log_mass[last] - 100
+        )
+        return open_ended & (
+            log_mass[last]
+            > jnp.where(erratic, jnp.where(order < last, log_mass, -np.inf).max(), before) - 0.1
+        )
 
     return lax.map(tail_persists, np.concatenate([own, -own])).any()

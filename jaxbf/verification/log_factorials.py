@@ -29,7 +29,7 @@ def factorial_rounding(job: Job) -> Array:
     if written is None or not in_64_bit_mode():
         return np.zeros(job.size)
     if not job.is_traced:
-        largest = np.max([written, *(abs(v).max(initial=0) for v in job.data.values())])
+        largest = np.max([written, *(np.abs(v).max(initial=0) for v in job.data.values())])
         if largest * max([1, *(v[0].size for v in job.data.values())]) < HARMLESS:
             return np.zeros(job.size)
     return job.run(_bound, together=None, brief=True)

@@ -91,7 +91,7 @@ def _one_sided(signed_odds: Array, n: Array, kappa: Array) -> Integral:
 
 def _two_sided(signed_odds: Array, n: Array, kappa: Array) -> Integral:
     """A series where that converges quickly, as it nearly always does, and quadrature elsewhere."""
-    odds, h, alpha = abs(signed_odds), (n - 1) / 2, 1 / kappa
+    odds, h, alpha = jnp.abs(signed_odds), (n - 1) / 2, 1 / kappa
     a = alpha + 0.5
     series = _hypergeometric(a, h + a, odds / (1 + odds))
     quick = series.times(log_beta_half(alpha + h) - log_beta_half(alpha) + (h - a) * log1p(odds))
@@ -134,7 +134,8 @@ def _hypergeometric(a: Array, c: Array, z: Array) -> Integral:
             total = total + term
         return k + _TERMS_AT_ONCE, term, total
 
-    one = jnp.ones_like(z)
-    k, term, total = lax.while_loop(unfinished, add_terms, (jnp.array(0.0), one, one))
+    one: Array = jnp.ones_like(z)
+    start: tuple[Array, Array, Array] = jnp.array(0.0), one, one
+    k, term, total = lax.while_loop(unfinished, add_terms, start)
     error = jnp.where(total < jnp.inf, remainder(k, term, total), jnp.inf)
     return Integral(log(total), error)

@@ -6,6 +6,7 @@ noncentral t likelihood is integrated directly over the effect, in units of the 
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -63,7 +64,7 @@ def informed_t(
     reach = 8 / (gain * jnp.sqrt(unexplained))
     first, last = jnp.minimum(best, 0), jnp.maximum(jnp.maximum(best, 0), floor)
     edges = first - reach, peaks.min(0), peaks.max(0), last + reach
-    steepest = 3 + gain * (1 + abs(r) * jnp.sqrt(m)) + jnp.minimum(abs(zero), jnp.sqrt(df))
+    steepest = 3 + gain * (1 + jnp.abs(r) * jnp.sqrt(m)) + jnp.minimum(jnp.abs(zero), jnp.sqrt(df))
 
     value, error = log_integral_between(log_f, [jnp.maximum(e, floor) for e in edges], 1 / steepest)
     whole = Integral(value, error + _BELL_ERROR).times(-_log_bell(m, jnp.zeros_like(m)))
@@ -75,12 +76,12 @@ def _log_bell(m: Array, shift: Array) -> Array:
     peak_squared = m * jnp.exp(2 * shift)
     width = 1 / jnp.sqrt(m + peak_squared)
 
-    def add(area: Array, rule: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(area: jax.Array, rule: tuple[Array, Array]) -> tuple[jax.Array, None]:
         node, weight = rule
         y = node * width
         # exp(y) - 1 - y, by its series where the subtraction would lose digits.
         series = y * y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y / 720))))
-        excess = jnp.where(abs(y) < 0.01, series, jnp.exp(y) - 1 - y)
+        excess = jnp.where(jnp.abs(y) < 0.01, series, jnp.exp(y) - 1 - y)
         return area + weight * jnp.exp(-m * excess - peak_squared * (y + excess) ** 2 / 2), None
 
     return log(width * lax.scan(add, jnp.zeros_like(width), (_NODES, _WEIGHTS))[0])
@@ -92,7 +93,7 @@ def _log_student(d: Array, df: Array) -> Array:
 
 
 def _student_mass_above(cut: Array, df: Array) -> Integral:
-    distance = abs(cut)
+    distance = jnp.abs(cut)
     low = -log1p(jnp.minimum(distance, jnp.sqrt(df))) - TAIL
     high = log1p(distance) + 3 + TAIL / df
     tail = log_integral(lambda x: x + _log_student(distance + jnp.exp(x), df), Window(low, high))

@@ -112,7 +112,7 @@ def _two_samples(x: Any, y: Any, nan_policy: NanPolicy, checks: Checks) -> tuple
     within = first.sum_of_squares + second.sum_of_squares
     require_variance("both x and y", within, first.rounding + second.rounding, checks)
     difference = Sample(x - second.mean[..., None]).mean - Sample(y - second.mean[..., None]).mean
-    return difference * ((n + n2 - 2) / within / (1 / n + 1 / second.n)) ** 0.5, n, n2
+    return difference * ((n + second.n - 2) / within / (1 / n + 1 / second.n)) ** 0.5, n, n2
 
 
 def _test(

@@ -89,7 +89,7 @@ def _logistic(
     counts = _Counts(successes, failures, p0)
 
     def log_f(x: Array) -> Array:
-        distance = abs(x) / scale
+        distance = jnp.abs(x) / scale
         return counts.log_ratio(x) - distance - 2 * log(1 + jnp.exp(-distance))
 
     integral = counts.integrate(log_f, TAIL * scale, 1 + 1 / scale, alternative)

@@ -99,7 +99,7 @@ def in_common_units(*samples: Array) -> list[Array]:
     No test depends on the units, and in these no square overflows or vanishes.
     """
     xp = namespace(samples)
-    largest = reduce(xp.maximum, (abs(_zero_if_missing(each)).max(-1) for each in samples))
+    largest = reduce(xp.maximum, (xp.abs(_zero_if_missing(each)).max(-1) for each in samples))
     exponent = xp.clip(xp.frexp(largest)[1], -1021, 1021)
     factor = xp.ldexp(1.0, -exponent)[..., None]
     return [each * factor for each in samples]

@@ -60,7 +60,7 @@ class Bijector:
     def matches(self, given: Array, recovered: Array) -> Array:
         """Whether a value came back from its coordinates, as only one in the support does."""
         # Values in float32 need the slack.
-        return jnp.all(abs(recovered - given) <= 1e-5 * (1 + abs(recovered)))
+        return jnp.all(jnp.abs(recovered - given) <= 1e-5 * (1 + jnp.abs(recovered)))
 
     @property
     def has_quantiles(self) -> bool:

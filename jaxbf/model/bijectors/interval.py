@@ -66,7 +66,9 @@ class Interval(Elementwise):
     def _anchor(self) -> tuple[Array, Array, Array]:
         """The limit nearer to 0, the direction from it to the other, and the distance."""
         (low, high), xp = self._ends, namespace(self._ends)
-        rising = is_endless(extremes(self.prior)[1]) if self._endless else abs(low) <= abs(high)
+        rising = (
+            is_endless(extremes(self.prior)[1]) if self._endless else xp.abs(low) <= xp.abs(high)
+        )
         end, sign = _either(rising, lambda: (low, 1.0), lambda: (high, -1.0))
         return end, sign, xp.subtract(high, low)
 

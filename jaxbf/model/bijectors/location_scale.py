@@ -67,7 +67,7 @@ class LocationScale(Bijector):
 
     def coordinates(self, z: Array, centring: Centring | None) -> Array:
         """The inverse of `standardised`."""
-        spread = 1.0
+        spread: Array | float = 1.0
         if centring is not None:
             spread, gain = self._conditional(centring)
             z = z - gain * (centring.centre - self._location(z))
@@ -148,7 +148,7 @@ class RandomWalk(LocationScale):
         return self.scale * (jnp.cumsum(z, -1) - z)
 
     def _in_turn(self, start: Array, gain: Array) -> Array:
-        def step(level: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+        def step(level: jax.Array, own: tuple[Array, Array]) -> tuple[jax.Array, Array]:
             z = own[0] - own[1] * level
             return level + self.scale[..., 0] * z, z
 
