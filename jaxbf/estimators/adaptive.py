@@ -173,9 +173,11 @@ class Attempts:
         If the mixture does not cover a first run's draws, it is fitted to them before a second.
         """
         problem = self.runner.problem()
-        if (x := self._tempered(modes, level, policy.FITTED_GENERATIONS)) is None:
+        x, log_evidence = self._tempered(modes, level, policy.FITTED_GENERATIONS)
+        if x is None:
             return None
-        if fit is None:
+        # A mixture that has found next to none of the mass is no place to start from.
+        if fit is None or not fit.log_evidence > log_evidence - 5:
             proposal = Proposal(Transport.identity(len(x)), Mixture.around(x))
             particles = Particles.of(problem, proposal, x)
         else:
@@ -189,7 +191,7 @@ class Attempts:
             )
             particles = particles.joined(fit.particles)
         fit = self._fit(fit_and_check, proposal, particles, level=level._replace(checks=2))
-        if (x := self._tempered(modes, level)) is None:
+        if (x := self._tempered(modes, level)[0]) is None:
             return fit
         return fit._replace(particles=fit.particles.joined(Particles.of(problem, fit.proposal, x)))
 
@@ -200,14 +202,16 @@ class Attempts:
         self._charge(search=wider.evaluations - search.evaluations)
         return wider, settled
 
-    def _tempered(self, modes: Modes, level: Level, generations: int = 1) -> Array | None:
-        """Draws from an independent run of SMC, unless it fails or clearly misses the main mode."""
+    def _tempered(
+        self, modes: Modes, level: Level, generations: int = 1
+    ) -> tuple[Array | None, Array]:
+        """A new run's draws, unless it fails or misses the main mode; and its evidence."""
         run = Tempering(self._fresh(), 2, level.chains // 2, level.patience)
         finished = run.temper(self.left / 3)
         least = modes.smooth_log_mass - 10 - modes.x.shape[-1]
         x = run.generations(generations) if finished and run.log_evidence.max() > least else None
         self._charge(smc=run.evaluations)
-        return x
+        return x, run.log_evidence.max()
 
     def _fit(self, phase: Callable[..., Fit], *arguments: Any, **settings: Any) -> Fit:
         fit = self._fresh().run_alone(phase, *arguments, self.left // 2, **settings)

@@ -78,6 +78,7 @@ def fit_and_check(
     zero = spent = xp.zeros((), int)
     log_evidence, checks = xp.zeros(()), zero
     if known is not None:
+        mixture = mixture.refitted(known.y, np.isfinite(known.log_density) * 1.0, EM_STEPS)
         found = _adapt(problem, derive(seed, "known"), mixture, known, level.rounds, level)
         mixture, log_evidence, checks, spent = (
             found.best,
@@ -137,6 +138,10 @@ def _adapt(
     """Each round scores the mixture, adds components where the weights are largest, and refits."""
     xp, dimension, count = problem.xp, problem.dimension, level.draws
 
+    # Many components could fit a few particles far better than the posterior, so some only score.
+    held_out = np.arange(particles.y.shape[1]) % 4 == 0
+    scored, fitted = np.append(held_out, np.ones(count)), np.append(~held_out, np.ones(count))
+
     def step(now: _Rounds) -> _Rounds:
         mixture, own = now.mixture.evened(0.2), derive(seed, now.rounds)
         drawn, _, log_weights = weighted_draws(problem, own, mixture, count)
@@ -148,7 +153,7 @@ def _adapt(
         truncated = xp.minimum(shares(log_weights) * effective_size(log_weights), 3)
         weights = xp.nan_to_num(xp.concatenate([xp.isfinite(at_particles), truncated]))
         weights *= weights > 1e-3
-        cost = (weights * xp.exp(log_costs)).sum() / weights.sum()
+        cost = (weights * scored * xp.exp(log_costs)).sum() / (weights * scored).sum()
         # In many dimensions, small misfits add up to log-normal weights that no mixture cures.
         good = cost < level.good_cost * np.exp(dimension / 40)
         good &= xp.where(weights > 0, log_costs, 0).max() < level.max_log_weight(dimension)
@@ -158,7 +163,7 @@ def _adapt(
             at = needed(weights > 0)
             y = xp.nan_to_num(xp.hstack([particles.y, drawn])[:, at])
             mixture = _enriched(own, mixture, y, weights[at], log_costs[at], level)
-            mixture = mixture.refitted(y, weights[at], EM_STEPS * (stalled < 2))
+            mixture = mixture.refitted(y, (weights * fitted)[at], EM_STEPS * (stalled < 2))
         return _Rounds(mixture, best, xp.fmin(cost, now.cost), stalled, log_mean, now.rounds + 1)
 
     zero = xp.zeros(())
@@ -171,7 +176,7 @@ def _enriched(
 ) -> Mixture:
     """With new components at points that cost many draws, as far as the points can inform them."""
     xp = namespace(mixture, y)
-    informed = weights.sum() / (4 * len(y) + 8) - mixture.used
+    informed = weights.sum() / (8 * len(y) + 16) - mixture.used
     added = xp.minimum(informed, xp.clip(mixture.used, 3, MAX_NEW_COMPONENTS)).astype(int)
     if xp is np:
         mixture = mixture.with_places(

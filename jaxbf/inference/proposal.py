@@ -95,8 +95,8 @@ def modal_proposal(
 ) -> tuple[Proposal, Array]:
     """The proposal that adaptation starts from, and the evaluations that it took.
 
-    Each mode gets a component. Given an order of the coordinates, a lone mode gets a coupled
-    transport map instead.
+    Each mode gets a component. Given an order of the coordinates, a lone, smooth mode gets a
+    coupled transport map instead.
     """
     xp, dimension = problem.xp, problem.dimension
     modes, cost = (
@@ -109,7 +109,8 @@ def modal_proposal(
     mixture = select(Mixture(weights * matter, modes.x, modes.scale), first)
     mixture = mixture._replace(weights=mixture.weights / mixture.weights.sum()).evened(0.1)
     identity = Transport.identity(dimension)
-    if order is None or (xp is np and mixture.used > 1):
+    is_lone = (mixture.used == 1) & modes.regular[first[0]]
+    if order is None or (xp is np and not is_lone):
         return Proposal(identity, mixture), xp.asarray(cost)
     (transport, _), fitting = laplace_proposal(
         problem, seed, select(modes, first[0]), order, policy.COUPLING_STEPS
@@ -118,4 +119,4 @@ def modal_proposal(
     several = Proposal(
         jax.tree.map(xp.zeros_like, transport)._replace(scale=identity.scale), mixture
     )
-    return choose(mixture.used == 1, lone, several), cost + fitting
+    return choose(is_lone, lone, several), cost + fitting
