@@ -248,7 +248,7 @@ def _nothing(job: Job, draws: int) -> Estimate:
 
 def exact_estimate(job: Job) -> Estimate:
     """With nothing to integrate over, the evidence is the likelihood."""
-    value = job.run(_likelihood, together=None)
+    value = job.run(_likelihood, work=1)
     xp, rounding = namespace(value), rounding_error(job, value)
     diagnosis = first_diagnosis(
         (~(value < np.inf), Diagnosis.NAN_LIKELIHOOD),

@@ -66,8 +66,12 @@ def absolute(x: Value) -> Value:
     return pointwise("abs", special.absolute, x.inputs[0] if is_op(x, "neg") else x)
 
 
+def _plain_exp(x: Value) -> Value:
+    return pointwise("exp", lax.exp, x)
+
+
 def exp(x: Value) -> Value:
-    value = pointwise("exp", lax.exp, x)
+    value = _plain_exp(x)
     # Such as a normal kernel, or the gap between two terms of a mixture.
     return (
         replace(value, inner=frozenset({"bump"})) if operations([x]) & {"square", "abs"} else value
@@ -90,7 +94,7 @@ def softplus(x: Value) -> Value:
     """log(1 + exp(x)), as a linear part and the log of a factor between 1 and 2."""
     if is_op(x, "where") and not varies(x.inputs[0]) and not any(b.shape for b in x.inputs[1:]):
         return where(x.inputs[0], *map(softplus, x.inputs[1:]))
-    small = pointwise("exp", lax.exp, neg(absolute(x)))
+    small = _plain_exp(neg(absolute(x)))
     linear = pointwise("max", lax.max, x, number(0, x))
     value = add(linear, pointwise("log1p_of_fraction", special.log1p, small))
     return replace(value, equals=("softplus", x)) if varies(value) else value
@@ -142,7 +146,7 @@ def power(base: Value, exponent: Value) -> Value:
         return jnp.where((y == 0) | (x == 1), 1, jnp.where(x < 0, sign * magnitude, magnitude))
 
     size = base if is_op(base, "exp") else absolute(base)
-    return pointwise("pow", finish, base, exponent, exp(mul(exponent, log(size))))
+    return pointwise("pow", finish, base, exponent, _plain_exp(mul(exponent, log(size))))
 
 
 def log_gamma(x: Value) -> Value:

@@ -69,7 +69,7 @@ def proposal_at_mode(runner: Runner, search: Search) -> tuple[Proposal, Array]:
     target, mode = runner.target, select(search.modes, np.s_[:, 0])
     if runner.job.many and (order := coupling_order(target)) and not target.may_be_concave:
         return runner.run(laplace_proposal, mode, order=order, steps=policy.BATCHED_COUPLING_STEPS)
-    return runner.run(laplace_proposal, mode, together=16 if target.cost.work < 1000 else 1)
+    return runner.run(laplace_proposal, mode, work=128 * max(target.cost.work, 1024))
 
 
 def coupling_order(target: Target) -> tuple[int, ...] | None:

@@ -47,34 +47,25 @@ def first_effort(job: Job) -> Effort:
 
 def one_round(runner: Runner, search: Search | None, effort: Effort) -> Search:
     """It starts a search if there is none."""
-    target = runner.target
-    search = (
-        repeated(Search.start(target.dimension, effort), runner.size) if search is None else search
-    )
-    together = (
-        2
-        ** max(
-            1, min(16, 2**22 // (effort.points * (target.cost.work + 20 * target.dimension**2)))
-        ).bit_length()
-        // 2
-    )
-    return runner.run(search_round, search, together=together, effort=effort)
+    cost, dimension = runner.target.cost, runner.target.dimension
+    search = search or repeated(Search.start(dimension, effort), runner.size)
+    if runner.job.is_single and not runner.job.is_traced and (cost.work > 2000 or effort.modes > 8):
+        # Only the host can skip the starts that have finished, which saves more than compiling.
+        return repeated(runner.run_alone(search_round, select(search, 0), effort), 1)
+    work = max(effort.points * (cost.work + 20 * dimension**2), 2**17)
+    return runner.run(search_round, search, work=work, effort=effort)
 
 
 def centred(runner: Runner, effort: Effort) -> tuple[Runner, Array]:
     """In coordinates that suit the main mode, and the evaluations that it took."""
     spent = np.zeros(runner.size, int)
-    effort = effort._replace(
-        points=256, densest=2, random=2, weak=0, modes=1, tolerance=0.01, quorum=2
-    )
+    effort = policy.CENTRING._replace(max_differenced=effort.max_differenced)
     for number in range(policy.CENTRING_ROUNDS * (runner.centring is not None)):
         search = one_round(runner.reseeded("centring", number), None, effort)
         mode = select(search.modes, np.s_[:, 0])
-        curvature = (triangular_inverse(mode.scale) ** 2).sum(-2)
-        centring = runner.job.run(
-            _recentre, mode.x, curvature, runner.centring, together=None, brief=True
-        )
-        runner, spent = runner.centred(centring), spent + search.evaluations
+        each = mode.x, (triangular_inverse(mode.scale) ** 2).sum(-2), runner.centring
+        runner = runner.centred(runner.job.run(_recentre, *each, work=1, brief=True))
+        spent = spent + search.evaluations
     return runner, spent
 
 
@@ -104,9 +95,8 @@ def find_modes(
             search = runner.run(search_from, search, starts, effort=effort)
         if is_traced(search):
             # A trace cannot stop early, so it follows up the first round and goes no further.
-            return one_round(runner.reseeded("follow-up"), search, effort), np.ones(
-                runner.size, bool
-            )
+            search = one_round(runner.reseeded("follow-up"), search, effort)
+            return search, np.ones(runner.size, bool)
         if runner.job.is_single:
             # One more round is often enough, if the first saw only one optimum.
             search = search_on(runner, search, effort, budget, rounds=int(search.optima[0] <= 1))
@@ -148,9 +138,8 @@ def search_widely(
     # Light optima may never run out. What must not be in doubt is where the mass is.
     modes = search.modes
     confirmed = (modes.hits[:, 0] > 1) & (search.starts >= effort.min_starts)
-    return search, search.is_settled(effort) | confirmed & (
-        modes.lucky_share() < policy.MAX_LUCKY_SHARE
-    )
+    confirmed &= modes.lucky_share() < policy.MAX_LUCKY_SHARE
+    return search, search.is_settled(effort) | confirmed
 
 
 def _with_shapes_of(effort: Effort, search: Search) -> Search:
@@ -169,7 +158,7 @@ def _concave_data_sets(job: Job) -> Array:
     """Which data sets of a large batch provably have a single mode, and no other mass."""
     if not (job.many and job.target.may_be_concave and not job.is_traced):
         return np.zeros(job.size, bool)
-    return job.run(_is_concave, together=None, brief=True)
+    return job.run(_is_concave, work=1, brief=True)
 
 
 def _is_concave(target: Target, data: Arrays, _seed: Array) -> Array:

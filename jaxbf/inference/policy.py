@@ -78,6 +78,8 @@ def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     )
 
 
+CENTRING: Final = Effort(256, 2, 2, 0, steps=50, modes=1, tolerance=0.01, quorum=2)
+"""Coordinates need only the main mode, roughly."""
 CENTRING_ROUNDS: Final = 2
 WEAK_PRIOR_POWER: Final = 0.01
 """Lets an optimisation reach a mode where the data conflict with the prior."""

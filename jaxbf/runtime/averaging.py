@@ -16,6 +16,7 @@ from jaxbf.numerics.arrays import Array, barrier
 from jaxbf.numerics.points import REPLICATES
 from jaxbf.numerics.trees import concatenate, select
 from jaxbf.runtime.devices import on_cpu, tracing, worker_count
+from jaxbf.runtime.job import CPU_GROUP_WORK
 from jaxbf.runtime.runner import HOST_NUMBER, Runner
 from jaxbf.runtime.workers import map_tasks
 
@@ -67,8 +68,12 @@ class Average:
         given: tuple = _with_integrand, self.arguments, *each
         if self.host_account is not None:
             return self.runner.run_on_host(self.host_account, *given, common=common, **settings)
+        # `lanes` already allows for a whole chunk on an accelerator.
+        work = CPU_GROUP_WORK if on_cpu() else 1
         uses_density = self.build is importance_integrand
-        return self.runner.run_fused(*given, common=common, uses_density=uses_density, **settings)
+        return self.runner.run_fused(
+            *given, common=common, work=work, uses_density=uses_density, **settings
+        )
 
     def on(self, runner: Runner, arguments: tuple) -> Self:
         return replace(self, runner=runner, arguments=arguments)

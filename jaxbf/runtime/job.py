@@ -28,6 +28,8 @@ from jaxbf.runtime.sharing import SharedProgram
 from jaxbf.runtime.workers import in_background, side_by_side
 
 FEW = 128
+CPU_GROUP_WORK, GPU_GROUP_WORK = 2**21, 2**33
+"""The operations of the data sets that run side by side: within the cache, or the memory."""
 CHUNKS_IN_A_SLAB = 16
 PREPARED_ONCE = 256
 """From this many elements, a program that is called often has its work on the data done once."""
@@ -100,7 +102,7 @@ class Job:
         if self.target.model.likelihood is None:
             return {name: self._real_rows(name) for name in self.lengths}
         if not self.by_length:
-            return self.run(_usage, together=None, brief=True)
+            return self.run(_usage, work=1, brief=True)
 
         def padded(job: Job, _indices: Array) -> dict[str, checks.Usage]:
             shapes = {name: value.shape[1:] for name, value in self.data.items()}
@@ -113,7 +115,7 @@ class Job:
         """For each data set, an index that runs past its array and that length; or zeros."""
         if not self.target.looks_up:
             return np.zeros((self.size, 2), int)
-        return self.run(_stray_index, together=None, brief=True)
+        return self.run(_stray_index, work=1, brief=True)
 
     def _real_rows(self, name: str) -> checks.Usage:
         value = self.batched[name]
@@ -158,7 +160,7 @@ class Job:
         stage: Stage,
         *each: Any,
         common: tuple = (),
-        together: int | None = 1,
+        work: int = CPU_GROUP_WORK,
         brief: bool = False,
         **settings: Any,
     ) -> Any:
@@ -167,23 +169,23 @@ class Job:
         Args:
             each: Arguments with a leading axis over data sets.
             common: Arguments that all data sets share. New values do not recompile.
-            together: How many data sets a CPU handles side by side; None for a whole chunk.
+            work: Roughly the operations for one data set. Cheap ones run side by side.
             brief: Whether to compile quickly, at some cost in speed.
             settings: Hashable constants. New values compile a new program.
         """
         if self.by_length:
-            given = {"common": common, "together": together, "brief": brief, **settings}
+            given = {"common": common, "work": work, "brief": brief, **settings}
             return self._each_length(lambda job, at: job.run(stage, *select(each, at), **given))
-        together = min(together or self.chunk, self.chunk) if on_cpu() else self.chunk
+        # An accelerator runs a chunk's padding too, so what is left of a batch gets a smaller one.
+        chunk = self.chunk if on_cpu() else chunk_size(max(self.size, 256), self.chunk)
+        room = (CPU_GROUP_WORK if on_cpu() else GPU_GROUP_WORK) // max(work, 1)
+        together = min(2 ** max(room, 1).bit_length() // 2, chunk)
         bound = partial(_over_data_sets, partial(stage, self.target, **settings), together)
-        program = self.target.program(
-            (stage, together, *settings.items()), lambda: SharedProgram(bound, brief)
-        )
+        key = stage, together, *settings.items()
+        program = self.target.program(key, lambda: SharedProgram(bound, brief))
         items = self.batched, self.seeds, each, np.arange(self.size)
-        rows = self.rows_per_call if together < self.chunk else self.chunk
-        return map_batch(
-            partial(program, self.prepared, self.shared, common), items, self.chunk, rows
-        )
+        rows = min(self.rows_per_call, chunk) if together < chunk else chunk
+        return map_batch(partial(program, self.prepared, self.shared, common), items, chunk, rows)
 
     def direct(self, function: Callable, brief: bool, **settings: Any) -> Callable:
         """For one data set: `function(target, data, *arguments)`, compiled and quick to call."""

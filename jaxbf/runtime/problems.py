@@ -159,7 +159,7 @@ class HostProblem(_ModelProblem):
             parts = list(map_tasks(lambda first: fetched(*start(first)), firsts))
         else:
             parts = [fetched(*started) for started in [*map(start, firsts)]]
-        self.calls, self.points = self.calls + len(parts), self.points + count
+        self.calls, self.points = self.calls + 1, self.points + count
         if len(parts) == 1:
             return parts[0]
         return [np.concatenate(each, -1) for each in zip(*parts, strict=True)]

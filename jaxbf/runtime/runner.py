@@ -19,7 +19,7 @@ from jaxbf.model.target import Target
 from jaxbf.numerics.arrays import Array
 from jaxbf.numerics.trees import concatenate, repeated, select
 from jaxbf.runtime.devices import tracing
-from jaxbf.runtime.job import Job
+from jaxbf.runtime.job import CPU_GROUP_WORK, Job
 from jaxbf.runtime.problems import HostProblem, Objective, TracedProblem
 from jaxbf.runtime.workers import map_tasks
 
@@ -28,7 +28,7 @@ Phase = Callable[..., Any]
 """A pure function `(problem, seed, *arguments, **settings)` for one data set."""
 
 # In nanoseconds. Work is counted and never timed, so that a program always does the same.
-COMPILATION, HOST_PHASE, HOST_CALL, HOST_NUMBER = 2_500_000_000, 5_000_000, 200_000, 40
+COMPILATION, HOST_PHASE, HOST_CALL, HOST_NUMBER = 2_000_000_000, 5_000_000, 200_000, 40
 
 _counting = threading.Lock()
 
@@ -114,27 +114,24 @@ class Runner:
         """For a runner of one data set."""
         return HostProblem(self.job, select(self.centring, 0), self.objective)
 
-    def run(self, phase: Phase, *each: Any, together: int = 1, **settings: Any) -> Any:
+    def run(self, phase: Phase, *each: Any, work: int = CPU_GROUP_WORK, **settings: Any) -> Any:
         """`phase(problem, seed, *each, **settings)` for every data set, by the cheaper driver.
 
         Args:
             each: Arguments with a leading axis over data sets.
-            together: How many data sets the fused driver takes side by side on a CPU.
+            work: As for `Job.run`.
             settings: Hashable constants.
         """
-        account = (
-            phase,
-            self.objective,
-            *settings.values(),
-            *(a.shape[1:] for a in jax.tree.leaves(each)),
-        )
+        shapes = (leaf.shape[1:] for leaf in jax.tree.leaves(each))
+        account = phase, self.objective, *settings.values(), *shapes
         if self.repays_compiling(account, HOST_PHASE):
-            return self.run_fused(phase, *each, together=together, **settings)
+            return self.run_fused(phase, *each, work=work, **settings)
         return self.run_on_host(account, phase, *each, **settings)
 
     def run_alone(self, phase: Phase, *arguments: Any, **settings: Any) -> Any:
         """For one data set, on the host, where shapes may vary. There are no leading axes."""
-        return phase(self.problem(), self.job.seeds[0], *arguments, **settings)
+        with np.errstate(all="ignore"):
+            return phase(self.problem(), self.job.seeds[0], *arguments, **settings)
 
     def run_one(self, phase: Phase, *arguments: Any, **settings: Any) -> Any:
         """The same for a runner of one data set, with no leading axes."""

@@ -35,7 +35,7 @@ def require_shared(jobs: Sequence[Job]) -> None:
                 "arbitrary constant does not cancel. Give it a proper prior, such as a Normal "
                 "with a width that you can defend."
             )
-    found = [job.run(_prior_at_probes, together=None) for job in jobs]
+    found = [job.run(_prior_at_probes, work=1) for job in jobs]
     for name in () if is_traced(found) else names:
         first, *others = (each[name] for each in found)
         if not np.isfinite(first).all(-1).any():

@@ -32,7 +32,7 @@ def factorial_rounding(job: Job) -> Array:
         largest = np.max([written, *(np.abs(v).max(initial=0) for v in job.data.values())])
         if largest * max([1, *(v[0].size for v in job.data.values())]) < HARMLESS:
             return np.zeros(job.size)
-    return job.run(_bound, together=None, brief=True)
+    return job.run(_bound, work=1, brief=True)
 
 
 def _trace(target: Target, data: Arrays) -> Any:

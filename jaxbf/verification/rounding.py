@@ -41,10 +41,8 @@ def measure_rounding(job: Job, x: Array, centring: Centring | None) -> Rounding:
     The steps are so short that third differences cancel the function and leave its noise. Medians
     keep an edge or a jump from passing for noise.
     """
-    together = max(1, 2**12 // max(job.target.cost.work, job.target.data_size))
-    written, compiled, nudged = job.run(
-        _along_a_line, x, centring, together=together, brief=not job.many
-    )
+    work = 2**9 * max(job.target.cost.work, job.target.data_size)
+    written, compiled, nudged = job.run(_along_a_line, x, centring, work=work, brief=not job.many)
     xp = namespace(written)
     with np.errstate(all="ignore"):
         # Noise of standard deviation 1 gives third differences whose median size is 3.
