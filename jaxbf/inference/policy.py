@@ -63,12 +63,14 @@ def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     dense = dense_effort(work, dimension, rugged)
     share = 16 if dimension <= 12 else 4 if dimension <= 100 else 2
     starts = (256, 8192) if dimension <= 24 else (32, 256) if dimension <= 100 else (16, 32)
+    # Screening is worth about a tenth of what the optimisations cost.
+    points = max(dense.points, 2 ** (128 * min(dimension, 12) ** 2).bit_length())
+    if rugged and dimension > 2:
+        # A narrow mode's basin may be a five-thousandth of the prior.
+        affordable = 2 ** round(math.log2(2e8 / (work + 100 * dimension)))
+        points = max(points, 2 * dense.points, min(affordable, 2**17))
     return Effort(
-        # Screening is worth about a tenth of what the optimisations cost.
-        max(
-            dense.points * (1 if dimension <= 2 else 2),
-            2 ** (128 * min(dimension, 12) ** 2).bit_length(),
-        ),
+        points,
         *(share, 2 * share, share),
         steps=50,
         neighbours=4,

@@ -26,7 +26,10 @@ from jaxbf.numerics.trees import select
 # Screened points are prior draws, stretched about the prior's centre by these factors in turn. NaN
 # spreads them about the origin instead, as the centre of a very vague prior can be absurd.
 _STRETCH = np.array([[1, 1, 1, 3, 1, 1, 0.3, np.nan], [1, 1, 1, 30, 1, 1, 0.03, np.nan]]).ravel()
+_MAX_STRETCHED = 8192
 _MAX_WEIGHED = 2048
+_NUDGE = 1 / 16
+"""Of the way to a mode. A longer step would often cross the valley around a narrow one."""
 _PULLS = np.linspace(0, 1, 8, endpoint=False)
 """The shares of the way to a mode at which the hill-valley test looks."""
 
@@ -77,7 +80,7 @@ class Search(NamedTuple):
 
 
 def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) -> Search:
-    """A phase."""
+    """A phase: screen fresh points, optimise from some, and merge the ends into the modes."""
     xp, known = problem.xp, search.modes
     x, log_weight, spread = _screened_points(problem, seed, search, effort)
     log_prior, log_likelihood = problem.log_densities(x)
@@ -86,22 +89,18 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
     starts, tests = _choose_starts(problem, known, x, density, log_likelihood, effort)
     pending = xp.hstack([np.full((len(x), effort.starts - effort.weak), np.nan), search.pending])
     weak = (np.arange(effort.starts) >= effort.starts - effort.weak) & xp.isnan(pending[0])
-    ends, cost = _optimise(
-        problem, known, xp.where(xp.isnan(pending), starts, pending), spread, weak, effort
-    )
+    starts = xp.where(xp.isnan(pending), starts, pending)
+    ends, cost = _optimise(problem, known, starts, spread, weak, effort)
 
+    # Weak optimisations end at no mode of the posterior, and others may not have finished.
     loose = (weak | ~ends.regular) & (ends.value > -np.inf)
-    ends = ends._replace(value=xp.where(weak, -np.inf, ends.value))
-    pending = search.pending
+    ends, pending = ends._replace(value=xp.where(weak, -np.inf, ends.value)), search.pending
     if effort.weak:
-        on_slope = _on_slope(problem, known, ends, loose)
+        on_slope, tests = _on_slope(problem, known, ends, loose), tests + len(_PULLS) * loose.sum()
         ends = ends._replace(value=xp.where(on_slope, -np.inf, ends.value))
         unfinished = loose & ~on_slope & (weak | ~ends.converged)
         first = xp.argsort(~unfinished, stable=True)[: effort.weak]
-        pending, tests = (
-            xp.where(unfinished[first], ends.x.T[:, first], np.nan),
-            tests + len(_PULLS) * loose.sum(),
-        )
+        pending = xp.where(unfinished[first], ends.x.T[:, first], np.nan)
     merged = merge(known, ends)
     modes, starts = heaviest(merged, effort.modes), search.starts + effort.starts
     gain = modes.smooth_log_mass - known.smooth_log_mass
@@ -113,7 +112,7 @@ def search_round(problem: Problem, seed: Array, search: Search, effort: Effort) 
         search.optima + _count_regular(merged) - _count_regular(known),
         xp.where(gained, starts, search.last_gain),
         _distant_share(problem, modes, x, log_weight + log_likelihood, density),
-        search.nan_seen | (np.resize(_STRETCH == 1, effort.points) & ~(raw < np.inf)).any(),
+        search.nan_seen | ((_stretches(effort.points) == 1) & ~(raw < np.inf)).any(),
         search.evaluations + effort.points + tests + cost,
     )
 
@@ -150,13 +149,17 @@ def _optimise(
     return ends, cost + probes
 
 
+def _stretches(points: int) -> np.ndarray:
+    return np.where(np.arange(points) < _MAX_STRETCHED, np.resize(_STRETCH, points), 1)
+
+
 def _screened_points(problem: Problem, seed: Array, search: Search, effort: Effort) -> tuple:
     """The points, their log weights as prior draws, and a cautious scale for each coordinate."""
     xp, index = problem.xp, np.arange(effort.points)
     u = evenly_spread(seed, problem.uniforms, effort.points).block(0, xp.result_type(float))
     x, log_weight = problem.from_unit_cube(barrier(xp.where(index == 0, 0.5, u)))
     x = barrier(xp.where(xp.isfinite(x), x, 0))
-    centre, stretch = x[:, :1], np.resize(_STRETCH, effort.points)
+    centre, stretch = x[:, :1], _stretches(effort.points)
     spread = 2 * xp.exp(xp.log(abs(x[:, 1:32] - centre) + 1e-3).mean(1, keepdims=True))
     x = xp.where(np.isnan(stretch), (x - centre) / spread, centre + stretch * (x - centre))
     if effort.crossover:
@@ -188,9 +191,12 @@ def _choose_starts(
     likeliest = _best_of_groups(xp.where(usable, log_likelihood, -np.inf), effort.weak)
     if not effort.weak:
         return x[:, xp.concatenate([densest, random])], 0
-    rising, cost = _rises(problem, known, x, density, effort.neighbours)
-    suspects = _best_of_groups(xp.where(rising, -np.inf, density), effort.random // 2)
-    suspects = xp.where((usable & ~rising)[suspects], suspects, random[: len(suspects)])
+    to_nearest, to_any, cost = _rises(problem, known, x, density, effort.neighbours)
+    # Each further neighbour clears false suspects, but also half of the true ones.
+    tests, count = (to_nearest, to_any)[: effort.neighbours], effort.random // 2
+    scores = [xp.where(rising, -np.inf, density) for rising in tests]
+    suspects = xp.concatenate([_best_of_groups(each, count // len(tests)) for each in scores])
+    suspects = xp.where((usable & ~to_nearest)[suspects], suspects, random[:count])
     if effort.neighbours > 1:
         # No suspect lies on a known mode's slope, so a narrow one would never be reached again.
         lucky = known.found & known.regular & (known.hits < policy.MIN_HITS)
@@ -199,11 +205,11 @@ def _choose_starts(
             matmul(triangular_inverse(mode.scale), x - mode.x[:, None]) ** 2
         ).argmin()
         densest = assigned(densest, -1, xp.where(lucky.any(), nearest, densest[-1]))
-    return x[:, xp.concatenate([densest, suspects, random[len(suspects) :], likeliest])], cost
+    return x[:, xp.concatenate([densest, suspects, random[count:], likeliest])], cost
 
 
 def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours: int) -> tuple:
-    """Whether each point rises towards one of the nearest modes, and the evaluations.
+    """Whether each point rises towards the nearest mode, or any of the nearest, and the cost.
 
     This is the hill-valley test (Ursem 1999). A narrow mode may hold none of the densest points,
     but it holds the densest that do not rise. The densest point stands in until a mode is higher.
@@ -213,25 +219,28 @@ def _rises(problem: Problem, known: Modes, x: Array, density: Array, neighbours:
     counts = xp.append(is_mode, density[top] > known.value.max())
     at = needed(counts | (xp.arange(len(counts)) == counts.argmax()))
     tops, counts = xp.vstack([known.x, x[:, top]])[at], counts[at]
-    lengths = xp.where(counts, (tops**2).sum(1), np.inf)[:, None]
+    # Nearest is where a round Laplace approximation predicts the highest density.
+    log_width = xp.where(known.regular, known.log_det / len(x), 0)
+    precisions = xp.exp(-2 * xp.append(log_width, log_width[0]))[at, None] / 2
+    depths = xp.where(counts, -xp.append(known.value, density[top])[at], np.inf)[:, None]
 
     def rises(at: Array | slice, rank: int) -> Array:
         towards, own = tops.T, x[:, at]
         if len(tops) > 1:
-            distances = lengths - 2 * matmul(tops, own)
+            squares = (tops**2).sum(1)[:, None] - 2 * matmul(tops, own) + column_sums(own**2)
+            distances = depths + precisions * squares
             towards = towards[:, distances.argsort(0)[rank] if rank else distances.argmin(0)]
-        moved = problem.log_posterior(barrier(own + _PULLS[1] * (towards - own)))
+        moved = problem.log_posterior(barrier(own + _NUDGE * (towards - own)))
         return (moved >= density[at]) & (rank < counts.sum())
 
-    rising, cost = rises(np.s_[:], 0), len(density)
+    to_nearest = rises(np.s_[:], 0)
+    rising, cost = to_nearest, len(density)
     for rank in range(1, min(neighbours, len(tops))):
         count = len(density) >> rank + 2
         at = xp.argpartition(xp.where(rising, np.inf, -density), count)[:count]
-        rising, cost = (
-            assigned(rising, at, rising[at] | rises(at, rank)),
-            cost + count * (rank < counts.sum()),
-        )
-    return rising, cost
+        rising = assigned(rising, at, rising[at] | rises(at, rank))
+        cost += count * (rank < counts.sum())
+    return to_nearest, rising, cost
 
 
 def _on_slope(problem: Problem, known: Modes, ends: Optima, loose: Array) -> Array:
