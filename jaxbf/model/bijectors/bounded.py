@@ -51,22 +51,31 @@ class Beta(Elementwise):
 
 
 class Dirichlet(Bijector):
-    """Log ratios to the last share. Stick-breaking would round away the simplex's corners."""
+    """Stick-breaking, which makes the coordinates independent: each is the log of a share over the
+    mean of the later ones. It works on logarithms, so as not to round away the corners."""
 
     def _constrain(self, x: Array, centring: Centring | None = None) -> tuple[Array, Array]:
-        log_shares = jax.nn.log_softmax(jnp.concatenate([x, jnp.zeros((*x.shape[:-1], 1))], -1))
+        logits, zero = x - self._log_later_counts, jnp.zeros((*x.shape[:-1], 1))
+        log_left = jnp.concatenate([zero, jnp.cumsum(log_sigmoid(-logits), -1)], -1)
+        log_shares = log_left + jnp.concatenate([log_sigmoid(logits), zero], -1)
         alpha = jnp.broadcast_to(self.prior.concentration * 1.0, self.value_shape)
         constant = jnp.sum(gammaln(alpha.sum(-1))) - jnp.sum(gammaln(alpha))
         return jnp.exp(log_shares), jnp.sum(alpha * log_shares) + constant
 
     def unconstrain(self, value: Array, centring: Centring | None = None) -> Array:
-        logs = jnp.log(jnp.maximum(value, np.finfo(value.dtype).tiny))
-        return logs[..., :-1] - logs[..., -1:]
+        return self._from_logs(jnp.log(jnp.maximum(value, np.finfo(value.dtype).tiny)))
 
     def _draw(self, uniforms: Uniforms) -> tuple[Array, Array]:
-        logs = uniforms.log_gamma(self.prior.concentration, self.value_shape)
-        x = logs[..., :-1] - logs[..., -1:]
+        x = self._from_logs(uniforms.log_gamma(self.prior.concentration, self.value_shape))
         return x, self._constrain(x)[0]
+
+    def _from_logs(self, logs: Array) -> Array:
+        later = jax.lax.cumlogsumexp(logs[..., 1:], logs.ndim - 1, reverse=True)
+        return logs[..., :-1] - later + self._log_later_counts
+
+    @property
+    def _log_later_counts(self) -> Array:
+        return np.log(np.arange(self.value_shape[-1] - 1, 0, -1))
 
 
 class Integer(Elementwise):
