@@ -133,8 +133,13 @@ def search_widely(
         search = runner.run(search_from, search, starts, effort=effort)
     if search.evaluations < budget:
         search = one_round(runner, search, effort)
-    rounds = math.ceil((effort.max_starts - search.starts[0]) / effort.starts)
-    search = search_on(runner, search, effort, budget, rounds)
+    # By the least number of starts, any narrow basin has been screened for.
+    later = effort._replace(points=min(effort.points, policy.MAX_LATE_POINTS))
+    for stage, (each, until) in enumerate(
+        [(effort, effort.min_starts), (later, effort.max_starts)]
+    ):
+        rounds = math.ceil((until - search.starts[0]) / effort.starts)
+        search = search_on(runner.reseeded("stage", stage), search, each, budget, rounds)
     # Light optima may never run out. What must not be in doubt is where the mass is.
     modes = search.modes
     confirmed = (modes.hits[:, 0] > 1) & (search.starts >= effort.min_starts)

@@ -53,11 +53,17 @@ class Modes(NamedTuple):
         return log_sum_exp(namespace(self).where(self.regular, self.log_mass, -np.inf))
 
     def lucky_share(self, log_evidence: Array | None = None) -> Array:
-        """Good and Turing's estimate of the mass in unfound modes: that of those reached once."""
+        """Good and Turing's estimate of the mass in unfound modes: that of those reached once.
+
+        Among many modes one is more easily missed, so each tenfold needs one more hit.
+        """
         xp, log_mass = namespace(self), self.log_mass
-        total = log_sum_exp(log_mass) if log_evidence is None else log_evidence
+        own = log_sum_exp(log_mass)
+        log_count = 2 * own - log_sum_exp(2 * log_mass)
+        lucky = self.hits < 1.001 + log_count[..., None] / math.log(10)
+        total = own if log_evidence is None else log_evidence
         shares = xp.exp(xp.minimum(log_mass - total[..., None], 0))
-        return xp.where(self.found & self.regular & (self.hits < 2), shares, 0).sum(-1)
+        return xp.where(self.found & self.regular & lucky, shares, 0).sum(-1)
 
 
 def merge(known: Modes, new: Optima, hits: Array | int = 1) -> Modes:

@@ -80,6 +80,8 @@ def wide_effort(work: int, dimension: int, rugged: bool) -> Effort:
     )
 
 
+MAX_LATE_POINTS: Final = 2**14
+"""In a round that only counts the modes of a mixture."""
 CENTRING: Final = Effort(256, 2, 2, 0, steps=50, modes=1, tolerance=0.01, quorum=2)
 """Coordinates need only the main mode, roughly."""
 CENTRING_ROUNDS: Final = 2

@@ -23,7 +23,7 @@ def positive(p, d):
 
 
 def test_the_sleep_data_give_the_jzs_value():
-    result = bayes_factor(JZS, NULL, SLEEP)
+    result = bayes_factor(JZS, NULL, SLEEP, method=jaxbf.Auto(0.001))
     assert_right(result, np.log(17.2589), 0.001)
     assert_right(jaxbf.savage_dickey(JZS, SLEEP, {"delta": 0.0}), np.log(17.2589))
     assert "up to the constant" in str(result.evidences[0])
