@@ -128,14 +128,17 @@ def maximise(
         quorum: If this many starts have found smooth maxima, the others stop where they are.
         highest: The best value that is already known.
     """
-    xp, count = problem.xp, starts.shape[1]
+    xp, count, fine = problem.xp, starts.shape[1], 1e-3 ** (3 - stencil.order)
+    # Terms that cancel make values noisier than they look, so a fitted scale takes wide differences.
+    coarse = min(max(3 * tolerance**0.5, fine), 0.03) if stencil.order == 2 else fine
 
     def step(now: _State) -> _State:
         length = xp.sqrt((now.slope**2).sum(0))
         fraction = xp.fmin(now.stretch, now.radius / length)
         x = now.x + (now.scale * (fraction * now.slope)).sum(1)
         noise = 16 * problem.epsilon * xp.where(now.steps > 0, xp.abs(now.value) + 1, 100)
-        spacing = (noise ** (1 / (2 * stencil.order))).clip(1e-3 ** (3 - stencil.order), 0.1)
+        least_spacing = xp.where(now.steps > 0, coarse, fine)
+        spacing = xp.clip(noise ** (1 / (2 * stencil.order)), least_spacing, 0.1)
         at = np.s_[:] if xp is not np or count * stencil.size <= 128 else needed(now.going)
         found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
         value, gradient, hessian = (_scattered(each, at, count) for each in found)

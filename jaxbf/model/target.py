@@ -40,8 +40,6 @@ class Cost(NamedTuple):
     """Roughly, the arithmetic operations."""
     width: int
     """The most elements in one intermediate array."""
-    may_cancel: bool
-    """Whether it takes log-gamma functions of the parameters."""
     calls_lapack: bool
     is_rugged: bool
     """Whether it has a term that could give a mode a narrow basin."""
@@ -367,8 +365,8 @@ class Target:
     def cost(self) -> Cost:
         def find(data: Arrays) -> Cost:
             densities = self.vectorised(data, None)
-            uses = densities.uses("lgamma"), densities.uses("lapack")
-            return Cost(densities.work, densities.width, *uses, densities.is_rugged)
+            lapack = densities.uses("lapack")
+            return Cost(densities.work, densities.width, lapack, densities.is_rugged)
 
         return self.measure(find)
 
