@@ -129,7 +129,7 @@ def maximise(
         highest: The best value that is already known.
     """
     xp, count, fine = problem.xp, starts.shape[1], 1e-3 ** (3 - stencil.order)
-    # Terms that cancel make values noisier than they look, so a fitted scale takes wide differences.
+    # Terms that cancel make values noisy, so a fitted scale takes wide differences.
     coarse = min(max(3 * tolerance**0.5, fine), 0.03) if stencil.order == 2 else fine
 
     def step(now: _State) -> _State:

@@ -197,14 +197,12 @@ def _choose_starts(
     scores = [xp.where(rising, -np.inf, density) for rising in tests]
     suspects = xp.concatenate([_best_of_groups(each, count // len(tests)) for each in scores])
     suspects = xp.where((usable & ~to_nearest)[suspects], suspects, random[:count])
-    if effort.neighbours > 1:
-        # No suspect lies on a known mode's slope, so a narrow one would never be reached again.
-        lucky = known.found & known.regular & (known.hits < policy.MIN_HITS)
-        mode = select(known, lucky.argmax())
-        nearest = column_sums(
-            matmul(triangular_inverse(mode.scale), x - mode.x[:, None]) ** 2
-        ).argmin()
-        densest = assigned(densest, -1, xp.where(lucky.any(), nearest, densest[-1]))
+    # No suspect lies on a known mode's slope, so a narrow one would never be reached again.
+    lucky = known.found & known.regular & (known.hits < policy.MIN_HITS)
+    mode = select(known, lucky.argmax())
+    whitened = matmul(triangular_inverse(mode.scale), x - mode.x[:, None])
+    nearest = xp.where(lucky.any(), column_sums(whitened**2).argmin(), densest[-1])
+    densest = assigned(densest, -1, nearest)
     return x[:, xp.concatenate([densest, suspects, random[count:], likeliest])], cost
 
 

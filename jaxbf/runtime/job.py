@@ -238,7 +238,7 @@ def chunk_for(target: Target, size: int) -> int:
     elements = target.data_size + target.dimension**2 + 64
     budget, most = (2**22, 256) if on_cpu() else (2**23, 2**16)
     if on_cpu() and target.dimension and target.cost.work < 2000:
-        most = 4096
+        most = 8192
     fitting = min(most, 2 ** (budget // elements).bit_length() // 2)
     # A short batch still goes to several cores.
     return size if tracing() else chunk_size(size if size < 3 else max(size // 8, 2), fitting)
