@@ -75,8 +75,10 @@ def test_every_program_of_a_batch_lowers_for_cuda_and_never_calls_the_host(monke
     )
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     data, truths = FAMILIES["curved_ridge"].batch(150, seed=3)
-    result = jaxbf.evidence(rebuilt(FAMILIES["curved_ridge"].model), data, batch=list(data))
-    assert_calibrated(z_scores(result, truths))
+    # A loose tolerance, as this layout pads the few long runs, which only a GPU can afford.
+    model, method = rebuilt(FAMILIES["curved_ridge"].model), jaxbf.Auto(0.1)
+    result = jaxbf.evidence(model, data, batch=list(data), method=method)
+    assert_calibrated(z_scores(result, truths, most_error=0.101))
     assert len(programs) >= 6
     for program, arguments in programs:
         exported = jax.export.export(jax.jit(program.function), platforms=["cuda"])(*arguments)

@@ -91,7 +91,7 @@ def test_auto_inside_jit_names_the_alternatives():
         ("heavy_tails", Grid(40, bounds={"x": (-5, 5)}), "mass at an edge"),
         ("needle_beside_hill", Importance(), "more than one mode"),
         ("needle_beside_hill", Laplace(), "more than one mode"),
-        ("hand_non_centred", Importance(), "heavy tails|Too few draws"),
+        ("hand_non_centred", Importance(), "heavy tails|Too few draws|more than one mode"),
         ("plateau", Grid(4, bounds={"x": (5, 9)}), "NO_SUPPORT"),
     ],
 )

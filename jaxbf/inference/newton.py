@@ -244,9 +244,10 @@ def _whiten(precision: Array, scale: Array, gradient: Array) -> tuple[Array, Arr
         # A definite matrix's pivots are all above this bound, which keeps the multipliers modest.
         bound = (row**2 / (xp.maximum(xp.abs(diagonal), xp.abs(row)) + 1e-30)).max(0)
         pivot = xp.maximum(xp.maximum(xp.abs(raw), bound), MAX_GROWTH**-2)
-        change = row / pivot + (order == j) * (1 - pivot**-0.5)
+        change = xp.where(order == j, pivot**-0.5, -row / pivot)
         column, change = barrier((table[:, j, None], change))
-        return table - column * change, xp.minimum(least, raw), xp.maximum(most, pivot)
+        table = xp.where(order == j, 0, table) + column * change
+        return table, xp.minimum(least, raw), xp.maximum(most, pivot)
 
     zeros = xp.zeros(precision.shape[-1])
     state = xp.concatenate([precision, scale, gradient[None]]), np.inf + zeros, zeros

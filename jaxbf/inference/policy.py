@@ -158,7 +158,8 @@ MIN_PRIOR_ESS: Final = 10
 MIN_EVALUATIONS_TO_ADAPT: Final = 100_000
 
 
-BATCHED_TRIES: Final = 4
+BATCHED_TRIES: Final = 8
+"""A data set that leaves its batch costs a hundred dispatches, and another try about five."""
 
 
 def pilot_draws(dimension: int, tolerance: float, many: bool) -> int:
