@@ -78,6 +78,11 @@ def has_started() -> bool:
     return bool(xla_bridge._backends)
 
 
+def is_batching_rule(setting: Any) -> bool:
+    """Whether an equation's setting is the rule of a `custom_vmap`."""
+    return type(setting).__name__ == "ClosedRule"
+
+
 def is_jaxpr(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxbf.internals import Literal, Tracer, bind, is_jaxpr, opened
+from jaxbf.internals import Literal, Tracer, bind, is_batching_rule, is_jaxpr, opened
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,8 @@ class JaxprKey:
 
     @cached_property
     def _exact(self) -> list:
-        return self.description(lambda setting: setting)
+        # A custom batching rule is new at each trace, and no one batches these.
+        return self.description(lambda setting: None if is_batching_rule(setting) else setting)
 
     def description(self, other: Callable[[Any], Any]) -> list:
         """All that decides the results, with each variable as the place of its definition.

@@ -157,9 +157,8 @@ def maximise(
         flat = (squared < allowed**2) & (least < MAX_GROWTH**-2) & (most < 2) & ~first
         # The scale changes at each step, so a good step frees the next one to be Newton's own.
         widened = 4 * xp.maximum(now.radius, xp.sqrt(squared) * fraction)
-        radius = xp.where(
-            first, xp.sqrt(squared), xp.where(gain > expected / 4, widened, now.radius)
-        )
+        radius = xp.where(gain > expected / 4, widened, now.radius)
+        radius = xp.where(first, xp.maximum(xp.sqrt(squared), 1), radius)
         radius = xp.maximum(xp.where(better, radius, length * fraction / 4), 1e-12)
         # If even a step within the stencil fails, the stencil was too wide, so it is taken again.
         retake = now.going & ~better & (radius < 10 * spacing) & (now.retakes < MAX_RETAKES)
