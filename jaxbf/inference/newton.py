@@ -139,6 +139,8 @@ def maximise(
         noise = 16 * problem.epsilon * xp.where(now.steps > 0, xp.abs(now.value) + 1, 100)
         least_spacing = xp.where(now.steps > 0, coarse, fine)
         spacing = xp.clip(noise ** (1 / (2 * stencil.order)), least_spacing, 0.1)
+        # Very many standard deviations from the mode, only a wide stencil sees any curvature.
+        spacing = xp.maximum(spacing, 3 * xp.sqrt(xp.where(noise < np.inf, noise, 0)))
         at = np.s_[:] if xp is not np or count * stencil.size <= 128 else needed(now.going)
         found = stencil.derivatives(x[:, at], now.scale[..., at], spacing[at], prior_power[at])
         value, gradient, hessian = (_scattered(each, at, count) for each in found)
@@ -151,7 +153,8 @@ def maximise(
         # An optimum far below the best need only be told apart from the others.
         depth = xp.maximum(highest, xp.where(prior_power == 1, now.value, -np.inf).max()) - value
         allowed = xp.clip(xp.nan_to_num(depth - LIGHT_DEPTH) / 500, tolerance, 0.05)
-        converged, (least, most) = squared < allowed + noise, curvatures
+        converged = squared < allowed + 16 * problem.epsilon * xp.abs(value)
+        least, most = curvatures
         # The Hessian is accurate only if the scale that it was taken in was about right.
         regular = converged & (least > 0.5) & (most < 2)
         flat = (squared < allowed**2) & (least < MAX_GROWTH**-2) & (most < 2) & ~first
