@@ -236,7 +236,10 @@ def test_a_fitted_mixture_reaches_the_ends_of_a_curved_ridge():
     fit = fit_at_modes(
         problem, SEED, select(searched(problem).modes, np.s_[:1]), 10**7, level, None
     )
-    a = stats.norm.ppf(np.linspace(0.001, 0.999, 999), 0, 1.9)
+    a = np.linspace(-10, 10, 999)
     ridge = np.vstack([a, a**2 / 4])
-    log_weights = problem.log_posterior(ridge) - fit.proposal.log_density(ridge) - fit.log_evidence
-    assert fit.checks >= 1 and np.mean(log_weights > np.log(level.final_draws / 100)) < 0.005
+    # The ridge is equally thick throughout, so its height is the marginal density of a.
+    heights = problem.log_posterior(ridge)
+    log_weights = heights - fit.proposal.log_density(ridge) - fit.log_evidence
+    missed = np.average(log_weights > np.log(level.final_draws / 100), weights=np.exp(heights))
+    assert fit.checks >= 1 and missed < 0.005
