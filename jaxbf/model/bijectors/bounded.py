@@ -70,7 +70,7 @@ class Dirichlet(Bijector):
         return x, self._constrain(x)[0]
 
     def _from_logs(self, logs: Array) -> Array:
-        later = jax.lax.cumlogsumexp(logs[..., 1:], logs.ndim - 1, reverse=True)
+        later = jax.lax.cumlogsumexp(jnp.asarray(logs[..., 1:]), logs.ndim - 1, reverse=True)
         return logs[..., :-1] - later + self._log_later_counts
 
     @property
