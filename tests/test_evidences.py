@@ -37,11 +37,11 @@ def test_error_bars_cover_and_are_not_inflated(name):
     assert_calibrated(scores_over_keys(name, 100))
 
 
-def generated(fast=()):
-    """The families. One is known to fail, and must be taken off this list once it passes."""
+def generated(fast=(), failing=()):
+    """The families. One that is known to fail must be taken off that list once it passes."""
     neck = pytest.mark.xfail(reason="Auto misses mass where the group scale nears 0", strict=True)
     return [
-        pytest.param(name, marks=[SLOW] * (name not in fast) + [neck] * (name == "meta_analysis"))
+        pytest.param(name, marks=[SLOW] * (name not in fast) + [neck] * (name in failing))
         for name in FAMILIES
     ]
 
@@ -54,7 +54,7 @@ def test_generated_problems_one_at_a_time(name):
     assert_calibrated(z_scores(results, truths))
 
 
-@pytest.mark.parametrize("name", generated(fast=["logistic"]))
+@pytest.mark.parametrize("name", generated(fast=["logistic"], failing=["meta_analysis"]))
 def test_generated_problems_in_a_large_batch(name):
     data, truths = FAMILIES[name].batch(150, seed=1)
     results = jaxbf.evidence(FAMILIES[name].model, data, batch=list(data))

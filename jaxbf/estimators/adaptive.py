@@ -101,7 +101,8 @@ class Attempts:
     def together(self, search: Search) -> Estimate:
         """The first attempt, for settled searches that found few modes."""
         target = self.runner.target
-        level = policy.BATCHED_LEVEL.suited_to(target.dimension)
+        level = policy.RUGGED_BATCHED_LEVEL if target.cost.is_rugged else policy.BATCHED_LEVEL
+        level = level.suited_to(target.dimension)
         modes, budgets = (
             select(search.modes, np.s_[:, : level.components]),
             self.final_run.budget - self.total,
@@ -263,11 +264,10 @@ def _needs_tempering(target: Target, modes: Modes, fit: Fit) -> Array:
 
 
 def _is_doubtful(fit: Fit, settled: Array, level: Level) -> bool:
-    """Whether SMC should check the fit. Beyond a few dimensions, a mixture that chains escaped
-    even once may have branches that they never reach."""
+    """Whether SMC should check the fit. A mixture that chains escaped even once may have
+    branches, or ends of a ridge, that they never reach."""
     dimension = len(fit.particles.y)
-    escaped = fit.checks > 1 and dimension >= policy.MIN_COUPLED_DIMENSION
-    sound = settled and not escaped and fit.particles.are_covered(fit.log_evidence, level)
+    sound = settled and fit.checks <= 1 and fit.particles.are_covered(fit.log_evidence, level)
     return dimension <= policy.MAX_TEMPERED_DIMENSION and (level.tempers or not sound)
 
 

@@ -138,6 +138,8 @@ class Level(NamedTuple):
 
 
 BATCHED_LEVEL: Final = Level(4, 6, 4, 512, 256, 1, 2048, 2**18, good_cost=1.3)
+RUGGED_BATCHED_LEVEL: Final = Level(4, 6, 4, 2048, 1024, 2, 2**14, 2**18, good_cost=1.3)
+"""A peak can have a shoulder with no mode of its own, which fewer chains and draws would miss."""
 LEVELS: Final = (
     Level(256, 12, 5, 4096, 1024, 2, 2**14, 2**20, good_cost=2.0),
     Level(256, 24, 3, 8192, 2048, 3, 2**16, 2**21, good_cost=1.5, tempers=True),
