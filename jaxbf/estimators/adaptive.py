@@ -143,7 +143,7 @@ class Attempts:
             if (
                 fit is None
                 or _needs_tempering(target, modes, fit)
-                or _is_doubtful(fit, settled, level)
+                or _is_doubtful(fit, modes, settled, level)
             ):
                 tempered = self._checked_by_tempering(fit, modes, level)
             if (fit := tempered or fit) is None or self.left < 2048:
@@ -263,11 +263,13 @@ def _needs_tempering(target: Target, modes: Modes, fit: Fit) -> Array:
     return any(target.integers) | blind & (fit.prior_ess < policy.MIN_PRIOR_ESS)
 
 
-def _is_doubtful(fit: Fit, settled: Array, level: Level) -> bool:
-    """Whether SMC should check the fit. A mixture that chains escaped even once may have
-    branches, or ends of a ridge, that they never reach."""
+def _is_doubtful(fit: Fit, modes: Modes, settled: Array, level: Level) -> bool:
+    """Whether SMC should check the fit. A mixture that chains escaped even once, or that took many
+    components for each mode, may have branches or ends of a ridge that they never reach."""
+    assert fit.proposal.mixture is not None
     dimension = len(fit.particles.y)
-    sound = settled and fit.checks <= 1 and fit.particles.are_covered(fit.log_evidence, level)
+    simple = fit.checks <= 1 and fit.proposal.mixture.used <= 2 * modes.found.sum() + 8
+    sound = settled and simple and fit.particles.are_covered(fit.log_evidence, level)
     return dimension <= policy.MAX_TEMPERED_DIMENSION and (level.tempers or not sound)
 
 
